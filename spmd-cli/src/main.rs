@@ -1,0 +1,3 @@
+//! The `spmd` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The protocol engine of spmd: matching, flow control, collectives and failure, over any transport.

@@ -1,0 +1,1 @@
+//! A conformance suite for spmd transports, and seeded simulation for spmd programs.

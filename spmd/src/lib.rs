@@ -1,0 +1,1 @@
+//! Message passing for Rust programs that run as N ranks, on threads or over TCP.
