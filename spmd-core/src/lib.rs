@@ -1,1 +1,41 @@
-//! The protocol engine of spmd: matching, flow control, collectives and failure, over any transport.
+//! The protocol engine of `spmd`: matching, flow control, collectives and failure, over any
+//! [`Transport`]. It opens no socket and owns no channel.
+//!
+//! Programs depend on the `spmd` crate, which re-exports what they need of this one. A crate that
+//! only provides a transport can depend on this one alone.
+
+// A message goes from `world` through `engine::send` into a `transport::Frame`. It comes back out
+// of a `transport::Inbox` through `engine::arrival`, and ends in `engine::receive`, by way of
+// `engine::mailbox` if nobody has asked for it yet.
+
+mod collective;
+mod engine;
+mod error;
+mod launch;
+pub mod op;
+mod options;
+pub mod transport;
+mod wire;
+mod world;
+
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use launch::{LaunchError, RankFailure, launch};
+pub use options::Options;
+pub use transport::Transport;
+pub use world::{Group, Status, World};
+
+use static_assertions::{assert_eq_size, assert_impl_all, assert_not_impl_any, assert_obj_safe};
+
+assert_obj_safe!(Transport);
+assert_impl_all!(World<Box<dyn Transport>>: Send, std::fmt::Debug);
+assert_impl_all!(Error: std::error::Error, Clone, Send, Sync);
+assert_impl_all!(ErrorKind: Copy, Eq, std::hash::Hash, Send, Sync);
+assert_impl_all!(LaunchError: std::error::Error, Send, Sync);
+assert_impl_all!(Options: Default, Clone, Send, Sync);
+assert_impl_all!(Group: Clone, Send, Sync);
+assert_impl_all!(Status: Copy, Eq, Send, Sync);
+assert_impl_all!(transport::Packet: Send, Sync);
+// A lent payload is safe because it has one reader.
+assert_not_impl_any!(transport::Packet: Clone);
+// Every call returns one, in a register.
+assert_eq_size!(Result<()>, usize);

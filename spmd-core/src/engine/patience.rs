@@ -1,0 +1,124 @@
+//! How a rank passes the time while it waits: it spins, then yields, then sleeps.
+//!
+//! Waking a sleeper costs over 20 µs, a hundred times a short message between two running threads.
+//! But spinning is waste when the peer needs this core, and yielding is waste when another program
+//! takes the core for a whole time slice. How long a yield takes tells these cases apart.
+
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use crate::Transport;
+use crate::transport::Loans;
+
+/// Several round trips between running threads.
+const SPIN: Duration = Duration::from_micros(2);
+/// Reading the clock costs as much as a few empty polls.
+const POLLS_PER_CLOCK: u32 = 8;
+/// Long enough for a peer to wake from its own sleep and answer, so that two ranks do not keep
+/// each other asleep, and to bridge the gaps between the segments of a long message.
+const YIELD: Duration = Duration::from_micros(300);
+/// A yield that takes this long has let another thread run.
+const SWITCH: Duration = Duration::from_nanos(1200);
+/// A yield that takes this long has lost the core to a thread that does not yield.
+const TIME_SLICE: Duration = Duration::from_micros(1500);
+/// For how long yielding is then given up.
+const RESPITE: Duration = Duration::from_millis(20);
+
+/// What this rank has learned about its core.
+#[derive(Default)]
+pub(super) struct Patience {
+    /// Whether bytes of the current call have moved since the last pause.
+    moved: bool,
+    crowded: bool,
+    no_yield_until: Option<Instant>,
+}
+
+/// One wait's progress through the stages.
+#[derive(Default)]
+pub(super) struct Wait {
+    /// When the call last moved.
+    since: Option<Instant>,
+    polls: u32,
+    spun: bool,
+    pub(super) timers: super::diagnosis::Timers,
+}
+
+pub(super) enum Pace {
+    /// The call has just begun to wait, or has just moved.
+    Fresh(Instant),
+    Busy,
+    /// It is time to sleep.
+    Idle(Instant),
+}
+
+impl Wait {
+    pub(super) fn has_begun(&self) -> bool {
+        self.since.is_some()
+    }
+
+    pub(super) fn since(&self, now: Instant) -> Instant {
+        self.since.unwrap_or(now)
+    }
+}
+
+impl Patience {
+    #[inline]
+    pub(super) fn moved(&mut self) {
+        self.moved = true;
+    }
+
+    #[inline]
+    pub(super) fn pace(&mut self, wait: &mut Wait, link: &dyn Transport) -> Pace {
+        let moved = std::mem::take(&mut self.moved);
+        let Some(since) = wait.since.filter(|_| !moved) else {
+            let now = link.now();
+            (wait.since, wait.polls, wait.spun) = (Some(now), 0, self.crowded);
+            return Pace::Fresh(now);
+        };
+        if !wait.spun {
+            hint::spin_loop();
+            wait.polls += 1;
+            wait.spun = wait.polls.is_multiple_of(POLLS_PER_CLOCK) && link.now() - since >= SPIN;
+            return Pace::Busy;
+        }
+        let now = link.now();
+        if now - since >= YIELD || self.no_yield_until.is_some_and(|until| now < until) {
+            return Pace::Idle(now);
+        }
+        thread::yield_now();
+        let after = link.now();
+        self.crowded = after - now >= SWITCH;
+        self.no_yield_until = (after - now >= TIME_SLICE).then(|| after + RESPITE);
+        Pace::Busy
+    }
+
+    /// Gives receivers about as long to take what was lent as copying it would cost. This never
+    /// changes what a program sees, so it goes by the real clock.
+    #[inline]
+    pub(super) fn await_loans(&mut self, loans: &mut Loans<'_>, bytes: impl FnOnce() -> usize) {
+        let mut outstanding = loans.outstanding();
+        if outstanding == 0 {
+            return;
+        }
+        let limit = YIELD.min(SPIN + Duration::from_nanos(bytes() as u64 / 4));
+        let (mut since, mut yields) = (Instant::now(), 0);
+        while outstanding > 0 {
+            let waited = since.elapsed();
+            let may_yield = self.no_yield_until.is_none();
+            // On a crowded core the receiver can only come if it gets a turn or two.
+            if waited >= limit && !(self.crowded && may_yield && yields < 2) {
+                return;
+            }
+            if may_yield && (self.crowded || waited >= SPIN) {
+                thread::yield_now();
+                yields += 1;
+            } else {
+                hint::spin_loop();
+            }
+            let rest = loans.outstanding();
+            if rest < outstanding {
+                (outstanding, since, yields) = (rest, Instant::now(), 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Runs a program's body on each rank that this process has.
+
+mod error;
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
+
+pub use error::{LaunchError, RankFailure};
+
+use crate::engine::PeerLimits;
+use crate::{BoxError, Error, ErrorKind, Options, Transport, World};
+
+/// What a main thread usually has, so that a program behaves alike as threads and as processes.
+const STACK: usize = 8 << 20;
+
+/// Runs `body` over each of these transports, and returns the results in their order.
+///
+/// The transports are this process's ranks of one world: all of them, or some. One runs on the
+/// calling thread; several get a thread each. A body that panics or returns an error fails the
+/// world. Every world is closed before this returns.
+///
+/// A body may handle the world's failure and return `Ok`. A failure that no call has returned, such
+/// as one that shows only in closing, is this function's error.
+pub fn launch<T: Transport, R: Send>(
+    transports: Vec<T>,
+    options: Options,
+    body: impl Fn(&mut World<T>) -> Result<R, BoxError> + Sync,
+) -> Result<Vec<R>, LaunchError> {
+    let Some(size) = transports.first().map(Transport::size) else {
+        let error = Error::new(ErrorKind::InvalidArgument, "a world needs at least one rank");
+        return Err(LaunchError::new(0, error));
+    };
+    options.validate().map_err(|error| LaunchError::new(transports[0].rank(), error))?;
+    let (options, known) = match transports.len() == size {
+        true => (options.in_process(), PeerLimits::AsOurs),
+        false => (options, PeerLimits::Unknown),
+    };
+    let run = |transport| run_rank(transport, &options, known, &body);
+    if transports.len() == 1 {
+        return conclude(transports.into_iter().map(run).collect());
+    }
+    let asked = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
+    let stack = STACK.max(asked.unwrap_or(0));
+    conclude(thread::scope(|scope| {
+        let spawn = |transport: T| {
+            let rank = transport.rank();
+            let builder = thread::Builder::new().name(format!("rank {rank}")).stack_size(stack);
+            (rank, builder.spawn_scoped(scope, move || run(transport)))
+        };
+        let threads: Vec<_> = transports.into_iter().map(spawn).collect();
+        let join =
+            |(rank, thread): (_, std::io::Result<thread::ScopedJoinHandle<'_, _>>)| match thread {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                Err(why) => {
+                    let message =
+                        format!("cannot start a thread for rank {rank}: {why}; use fewer ranks");
+                    Ending::unstarted(rank, Error::new(ErrorKind::Io, message))
+                }
+            };
+        threads.into_iter().map(join).collect()
+    }))
+}
+
+/// How one rank ended.
+struct Ending<R> {
+    rank: usize,
+    result: Result<R, BoxError>,
+    panicked: bool,
+    /// The world's failure, if the body had been told of it.
+    told: Option<Error>,
+    closed: Result<(), Error>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("panicked: {0}")]
+struct Panic(String);
+
+fn run_rank<T: Transport, R>(
+    transport: T,
+    options: &Options,
+    known: PeerLimits,
+    body: &impl Fn(&mut World<T>) -> Result<R, BoxError>,
+) -> Ending<R> {
+    let rank = transport.rank();
+    let mut world = match World::start(transport, options, known) {
+        Ok(world) => world,
+        Err(error) => return Ending::unstarted(rank, error),
+    };
+    let caught = catch_unwind(AssertUnwindSafe(|| body(&mut world)));
+    let panicked = caught.is_err();
+    let result = caught.unwrap_or_else(|payload| Err(Panic(message(&*payload)).into()));
+    let told = world.known_failure();
+    if let Err(error) = &result {
+        let how = if panicked { "" } else { "failed: " };
+        world.fail(format_args!("{how}{}", error::chain(&**error)));
+    }
+    Ending { rank, result, panicked, told, closed: world.leave("the end of the body") }
+}
+
+fn conclude<R>(endings: Vec<Ending<R>>) -> Result<Vec<R>, LaunchError> {
+    let unnoticed = endings.iter().all(|ending| ending.result.is_ok() && ending.told.is_none());
+    let (mut results, mut failures) = (Vec::new(), Vec::new());
+    for Ending { rank, result, panicked, told, closed } in endings {
+        match (result, closed) {
+            (Err(error), _) => failures.push(RankFailure::new(rank, error, panicked, told)),
+            (Ok(_), Err(error)) if unnoticed => {
+                failures.push(RankFailure::new(rank, error.clone().into(), false, Some(error)));
+            }
+            (Ok(result), _) => results.push(result),
+        }
+    }
+    if failures.is_empty() { Ok(results) } else { Err(LaunchError::of(failures)) }
+}
+
+impl<R> Ending<R> {
+    fn unstarted(rank: usize, error: Error) -> Self {
+        Self { rank, result: Err(error.into()), panicked: false, told: None, closed: Ok(()) }
+    }
+}
+
+fn message(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<&str>().copied();
+    let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+    text.unwrap_or("a value that is not text").into()
+}

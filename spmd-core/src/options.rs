@@ -1,0 +1,100 @@
+//! The settings of one rank.
+
+use std::time::Duration;
+
+use crate::wire::Limits;
+use crate::{Error, ErrorKind, Result};
+
+/// A rank's timeout and limits. Ranks may differ: a sender obeys the receiver's limits.
+///
+/// A zero limit or duration is refused when the world starts, with
+/// [`InvalidArgument`](ErrorKind::InvalidArgument).
+///
+/// ```
+/// # use spmd_core::Options;
+/// use std::time::Duration;
+///
+/// let options = Options::default().timeout(Some(Duration::from_secs(30))).max_pending(64);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// `None` until it is set, because the default depends on how the world starts.
+    timeout: Option<Option<Duration>>,
+    limits: Limits,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let limits = Limits { message: 16 << 30, pending: 4096, pending_bytes: 64 << 20 };
+        Self { timeout: None, limits }
+    }
+}
+
+impl Options {
+    /// The longest wait with no progress, in dialling, joining and every call. `None` waits for
+    /// ever. The default is 10 minutes, and none where all ranks are threads of one launch.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// The largest message, or part of a gather, scatter or all-to-all, in bytes. The default is
+    /// 16 GiB.
+    #[must_use]
+    pub fn max_message(mut self, bytes: u64) -> Self {
+        self.limits.message = bytes;
+        self
+    }
+
+    /// How many unreceived messages this rank holds from one peer. The default is 4096.
+    #[must_use]
+    pub fn max_pending(mut self, messages: usize) -> Self {
+        self.limits.pending = messages as u64;
+        self
+    }
+
+    /// How many unreceived bytes this rank holds from one peer. The default is 64 MiB.
+    #[must_use]
+    pub fn max_pending_bytes(mut self, bytes: u64) -> Self {
+        self.limits.pending_bytes = bytes;
+        self
+    }
+
+    /// The timeout, for a backend to obey while it connects.
+    pub fn get_timeout(&self) -> Option<Duration> {
+        self.timeout.unwrap_or(Some(Duration::from_secs(600)))
+    }
+
+    /// The most bytes of frames that one honest peer has under way to a rank with these options.
+    /// A transport that buffers this much per peer never makes a sender wait for a busy receiver.
+    pub fn max_in_flight(&self) -> u64 {
+        self.limits.in_flight()
+    }
+
+    /// Refuses a zero limit or duration, so that a backend can do so before it connects.
+    pub fn validate(&self) -> Result<()> {
+        let settings = [
+            ("timeout", self.get_timeout() == Some(Duration::ZERO)),
+            ("max_message", self.limits.message == 0),
+            ("max_pending", self.limits.pending == 0),
+            ("max_pending_bytes", self.limits.pending_bytes == 0),
+        ];
+        match settings.iter().find(|(_, zero)| *zero) {
+            Some((name, _)) => {
+                Err(Error::new(ErrorKind::InvalidArgument, format!("{name} must be above zero")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Threads share their fate, and a debugger may hold one for as long as it likes.
+    pub(crate) fn in_process(mut self) -> Self {
+        self.timeout.get_or_insert(None);
+        self
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.limits
+    }
+}

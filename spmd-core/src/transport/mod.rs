@@ -1,0 +1,114 @@
+//! What a backend implements, and the types that it handles.
+//!
+//! A transport moves frames between ranks. It knows nothing of tags, matching, limits or
+//! collectives, nor whether a peer left or died.
+
+mod bare;
+mod decoder;
+mod frame;
+mod inbox;
+#[allow(unsafe_code)]
+mod parcel;
+mod payload;
+
+use std::time::{Duration, Instant};
+
+pub use bare::{Bare, Event};
+pub(crate) use decoder::Decoder;
+pub use frame::{Frame, Packet};
+pub use inbox::Inbox;
+pub(crate) use inbox::Receiver;
+pub(crate) use parcel::{Loans, Pool};
+pub(crate) use payload::Payload;
+
+use crate::Result;
+
+/// The version of the frames' format, for a transport's handshake to compare.
+pub const WIRE_VERSION: u32 = crate::wire::VERSION;
+
+/// One rank's links to all the others.
+///
+/// Frames from one rank to another arrive once, whole and in order, until the link ends. A
+/// transport over channels moves the [`Packet`] of [`Frame::detach`] to [`Inbox::packet`]. One
+/// over byte streams moves [`Frame::bytes`] to [`Inbox::read`] or [`Inbox::bytes`].
+///
+/// The engine bounds what it has under way to each peer, so a transport's queues need no bound of
+/// their own. It also spins before it sleeps, so a transport need not.
+pub trait Transport: Send {
+    /// This rank, below [`size`](Self::size). It never changes.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks. It never changes.
+    fn size(&self) -> usize;
+
+    /// Sends a frame to another rank, never to this one. It must not wait: what cannot go now is
+    /// queued. A link that has ended discards the frame.
+    fn send(&mut self, dest: usize, frame: Frame<'_>);
+
+    /// Hands what has arrived to `inbox`, and moves queued frames on.
+    ///
+    /// If there is nothing to do it sleeps for up to `wait`, which is often zero and at most a
+    /// few seconds. It must return as soon as something arrives or a destination becomes
+    /// [`flushed`](Self::flushed), and may return early. When a peer's transport is dropped or its
+    /// process dies, it calls [`Inbox::ended`] after that peer's last frame.
+    ///
+    /// An error fails the world.
+    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()>;
+
+    /// Whether all that was sent to `dest` will arrive without further calls, or the link has
+    /// ended. While it is false, the engine polls and sends `dest` no more of a message.
+    fn flushed(&self, _dest: usize) -> bool {
+        true
+    }
+
+    /// Whether other ranks still need this one to pass their frames on. While they do, a rank that
+    /// closes keeps polling.
+    fn relaying(&self) -> bool {
+        false
+    }
+
+    /// Ends the links without losing what was sent, and gives up once nothing has moved for
+    /// `wait`. Nothing is called afterwards.
+    fn close(&mut self, _wait: Duration) -> Result<()> {
+        Ok(())
+    }
+
+    /// The engine's clock, so that a simulation can own it. It must advance while a rank polls.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+impl<T: Transport + ?Sized> Transport for Box<T> {
+    fn rank(&self) -> usize {
+        (**self).rank()
+    }
+
+    fn size(&self) -> usize {
+        (**self).size()
+    }
+
+    fn send(&mut self, dest: usize, frame: Frame<'_>) {
+        (**self).send(dest, frame);
+    }
+
+    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
+        (**self).poll(inbox, wait)
+    }
+
+    fn flushed(&self, dest: usize) -> bool {
+        (**self).flushed(dest)
+    }
+
+    fn relaying(&self) -> bool {
+        (**self).relaying()
+    }
+
+    fn close(&mut self, wait: Duration) -> Result<()> {
+        (**self).close(wait)
+    }
+
+    fn now(&self) -> Instant {
+        (**self).now()
+    }
+}

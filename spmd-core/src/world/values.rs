@@ -1,0 +1,128 @@
+//! Calls for any value that serde can describe. The format is CBOR, which describes itself.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Terms, World, messages};
+use crate::collective::Round;
+use crate::engine::Call;
+use crate::wire::{Collective, Element, printable};
+use crate::{Error, ErrorKind, Result, Transport};
+
+/// These need the feature `serde`. A value that does not deserialise as the type asked for is a
+/// [`Mismatch`](ErrorKind::Mismatch).
+impl<T: Transport> World<T> {
+    /// As [`send`](Self::send), for [`recv_value`](Self::recv_value) to receive.
+    #[track_caller]
+    pub fn send_value<V: Serialize + ?Sized>(
+        &mut self,
+        dest: usize,
+        tag: u32,
+        value: &V,
+    ) -> Result<()> {
+        let bytes = encode(value);
+        self.call("send_value", tag, Element::VALUE, |call, scope| {
+            let bytes = bytes.map_err(|problem| call.invalid(problem))?;
+            messages::send(call, scope, dest, &bytes)
+        })
+    }
+
+    /// As [`recv`](Self::recv). A value of another type is refused, and can still be received.
+    #[track_caller]
+    pub fn recv_value<V: DeserializeOwned>(&mut self, source: usize, tag: u32) -> Result<V> {
+        self.call("recv_value", tag, Element::VALUE, |call, scope| {
+            let source = scope.resolve(call, "source", source)?;
+            let bytes = messages::recv(call, source)?;
+            decode(call, source, &bytes).inspect_err(|_| call.restore(source, bytes.clone()))
+        })
+    }
+
+    /// Gives every rank the root's value. The root passes `Some`; what the others pass is ignored.
+    #[doc(alias = "broadcast_object_list")]
+    #[track_caller]
+    pub fn broadcast_value<V>(&mut self, root: usize, value: Option<V>) -> Result<V>
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        let is_root = self.rank() == root;
+        let terms = Terms::new(Collective::BroadcastValue, Element::VALUE).root(root);
+        self.collective(terms, |round, _| {
+            let bytes = match value {
+                _ if !is_root => Ok(Vec::new()),
+                Some(value) => encode(&value),
+                None => Err("the root passed None; it must pass Some(value)".into()),
+            };
+            let mut bytes = bytes.map_err(|problem| round.invalid(problem))?;
+            round.broadcast_vec(root, &mut bytes)?;
+            // The root decodes too, so that all ranks have the same value if serde leaves some out.
+            decode(round.call(), round.member(root), &bytes)
+        })
+    }
+
+    /// Gives the root every rank's value, in rank order, and the others `None`.
+    #[doc(alias = "gather_object")]
+    #[track_caller]
+    pub fn gather_value<V>(&mut self, root: usize, value: &V) -> Result<Option<Vec<V>>>
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        self.collective(
+            Terms::new(Collective::GatherValue, Element::VALUE).root(root),
+            |round, _| {
+                let bytes = encode(value).map_err(|problem| round.invalid(problem))?;
+                round.gather(root, &bytes)?.map(|parts| decode_all(round, &parts)).transpose()
+            },
+        )
+    }
+
+    /// Gives every rank every rank's value, in rank order.
+    #[doc(alias = "all_gather_object")]
+    #[track_caller]
+    pub fn all_gather_value<V>(&mut self, value: &V) -> Result<Vec<V>>
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        self.collective(Terms::new(Collective::AllGatherValue, Element::VALUE), |round, _| {
+            let bytes = encode(value).map_err(|problem| round.invalid(problem))?;
+            let parts = round.all_gather(&bytes)?;
+            decode_all(round, &parts)
+        })
+    }
+}
+
+fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    match ciborium::into_writer(value, &mut bytes) {
+        Ok(()) => Ok(bytes),
+        Err(ciborium::ser::Error::Value(why)) => {
+            Err(format!("the value does not serialise: {why}"))
+        }
+        Err(ciborium::ser::Error::Io(why)) => Err(format!("the value does not serialise: {why}")),
+    }
+}
+
+fn decode<V: DeserializeOwned>(call: &Call<'_>, source: usize, mut bytes: &[u8]) -> Result<V> {
+    use ciborium::de::Error::{RecursionLimitExceeded, Semantic};
+    let why = match ciborium::from_reader(&mut bytes) {
+        Ok(value) if bytes.is_empty() => return Ok(value),
+        Ok(_) => "it has more parts".into(),
+        // The text may quote the value.
+        Err(Semantic(_, why)) => printable(&why.as_bytes()[..why.len().min(500)], false),
+        Err(RecursionLimitExceeded) => "it is nested more than 256 deep".into(),
+        Err(_) => "it is malformed".into(),
+    };
+    let wanted = std::any::type_name::<V>();
+    let message = format!(
+        "{}, but the value from rank {source} is no {wanted}: {why}; receive it as the type that was sent",
+        call.describe()
+    );
+    Err(Error::new(ErrorKind::Mismatch, message))
+}
+
+fn decode_all<V: DeserializeOwned>(round: &Round<'_, '_>, parts: &[Vec<u8>]) -> Result<Vec<V>> {
+    parts
+        .iter()
+        .enumerate()
+        .map(|(rank, part)| decode(round.call(), round.member(rank), part))
+        .collect()
+}

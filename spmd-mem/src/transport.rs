@@ -1,0 +1,126 @@
+//! One channel into each rank, shared by all its peers.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use spmd_core::transport::{Frame, Inbox, Packet};
+use spmd_core::{Error, ErrorKind, Result, Transport};
+
+/// Beyond what an operating system gives one process in threads.
+const MAX_RANKS: usize = 1 << 16;
+
+/// One rank's end of the channels between the threads of a process.
+pub struct Mem {
+    rank: usize,
+    doors: Arc<[Door]>,
+    /// The engine's flow control bounds what is in it.
+    inbox: flume::Receiver<Letter>,
+    taken: usize,
+    closed: bool,
+}
+
+/// The way into one rank, on a cache line of its own.
+#[repr(align(128))]
+struct Door {
+    sender: flume::Sender<Letter>,
+    /// Counts letters once they are in the channel. A waiting rank watches this, because asking
+    /// the channel would take its lock away from the senders.
+    posted: AtomicUsize,
+}
+
+struct Letter {
+    from: usize,
+    /// `None` says that the sender's transport is gone.
+    packet: Option<Packet>,
+}
+
+/// Connected transports for `size` ranks, in rank order, for [`World::new`](spmd_core::World::new).
+pub fn connect(size: usize) -> Result<Vec<Mem>> {
+    if !(1..=MAX_RANKS).contains(&size) {
+        let message = format!("a world of threads has 1 to {MAX_RANKS} ranks, not {size}");
+        return Err(Error::new(ErrorKind::InvalidArgument, message));
+    }
+    let (senders, inboxes): (Vec<_>, Vec<_>) = (0..size).map(|_| flume::unbounded()).unzip();
+    let doors: Arc<[Door]> =
+        senders.into_iter().map(|sender| Door { sender, posted: 0.into() }).collect();
+    let end = |(rank, inbox)| Mem { rank, doors: doors.clone(), inbox, taken: 0, closed: false };
+    Ok(inboxes.into_iter().enumerate().map(end).collect())
+}
+
+impl Transport for Mem {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.doors.len()
+    }
+
+    fn send(&mut self, dest: usize, frame: Frame<'_>) {
+        self.post(dest, Some(frame.detach()));
+    }
+
+    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
+        if self.waiting() == 0
+            && !wait.is_zero()
+            && let Ok(letter) = self.inbox.recv_timeout(wait)
+        {
+            self.open(letter, inbox);
+        }
+        for _ in 0..self.waiting() {
+            let Ok(letter) = self.inbox.try_recv() else { break };
+            self.open(letter, inbox);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, _: Duration) -> Result<()> {
+        self.closed = true;
+        Ok(())
+    }
+}
+
+impl Mem {
+    fn post(&self, dest: usize, packet: Option<Packet>) {
+        let door = &self.doors[dest];
+        if door.sender.send(Letter { from: self.rank, packet }).is_ok() {
+            door.posted.fetch_add(1, Ordering::Release);
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        // A letter that woke this rank can be taken before it has been counted.
+        let posted = self.doors[self.rank].posted.load(Ordering::Acquire);
+        (posted.wrapping_sub(self.taken) as isize).max(0) as usize
+    }
+
+    fn open(&mut self, letter: Letter, inbox: &mut Inbox<'_>) {
+        self.taken = self.taken.wrapping_add(1);
+        match letter.packet {
+            Some(packet) => inbox.packet(letter.from, packet),
+            None => inbox.ended(letter.from, "its transport was dropped"),
+        }
+    }
+}
+
+/// A channel gives no sign that one of its senders has gone. After `close` none is needed, because
+/// the engine has had its last word.
+impl Drop for Mem {
+    fn drop(&mut self) {
+        if !self.closed {
+            (0..self.size())
+                .filter(|&peer| peer != self.rank)
+                .for_each(|peer| self.post(peer, None));
+        }
+        // The channel would keep these until the last rank has gone.
+        self.inbox.drain().for_each(drop);
+    }
+}
+
+impl fmt::Debug for Mem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mem").field("rank", &self.rank).field("size", &self.size()).finish()
+    }
+}
