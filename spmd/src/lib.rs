@@ -1,7 +1,13 @@
 //! Message passing for Rust programs that run as N ranks, on threads or over TCP.
 
-#![forbid(unsafe_code)]
+#![cfg_attr(not(all(unix, feature = "tcp")), forbid(unsafe_code))]
 
+// Every variable is checked in every build, though only TCP uses most of them.
+#[allow(dead_code)]
+mod env;
+mod run;
+
+pub use run::{AnyTransport, run, run_with};
 pub use spmd_core::{
     BoxError, Error, ErrorKind, Group, LaunchError, Options, RankFailure, Result, Status,
     Transport, World, launch, op, transport,

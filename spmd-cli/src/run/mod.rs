@@ -52,6 +52,7 @@ enum Event {
     Exited(usize, verdict::Exit),
     Reported(usize, reports::Report),
     /// The launcher was asked to end.
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has signals"))]
     Interrupted(os::Signal),
     /// A reader of output or of reports has passed on all that there was, or says why it could not.
     Drained(io::Result<()>),

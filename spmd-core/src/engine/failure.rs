@@ -15,13 +15,20 @@ pub(super) struct Health {
     told: bool,
     said_goodbye: bool,
     in_call: bool,
+    observer: Option<Observer>,
 }
+
+type Observer = Box<dyn FnOnce(&Error) + Send + Sync>;
 
 impl Health {
     /// The only way into the failed state. Returns the failure that stands.
     #[cold]
     pub(super) fn fail(&mut self, error: Error) -> Error {
-        self.failure.get_or_insert(error).clone()
+        let failure = self.failure.get_or_insert(error);
+        if let Some(observer) = self.observer.take() {
+            observer(failure);
+        }
+        failure.clone()
     }
 
     #[inline]
@@ -75,6 +82,10 @@ impl Engine {
         let failure = self.health.fail(error);
         self.announce_failure(link);
         failure
+    }
+
+    pub(crate) fn on_failure(&mut self, observer: Observer) {
+        self.health.observer = Some(observer);
     }
 
     pub(crate) fn failure(&self) -> Option<&Error> {

@@ -95,6 +95,13 @@ impl<T: Transport> World<T> {
         self.leave("close")
     }
 
+    /// Not part of the API. `spmd::run` tells its launcher whom to blame from here, because the
+    /// program may exit as soon as a call returns the failure.
+    #[doc(hidden)]
+    pub fn __on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
+        self.engine.on_failure(Box::new(observer));
+    }
+
     pub(crate) fn start(mut transport: T, options: &Options, known: PeerLimits) -> Result<Self> {
         options.validate()?;
         let (rank, size) = (transport.rank(), transport.size());

@@ -1,0 +1,107 @@
+//! One transport type for every backend that [`run`](super::run) may choose.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use spmd_core::transport::{Frame, Inbox};
+use spmd_core::{Result, Transport};
+
+use super::solo::Solo;
+
+/// The transport that [`run`](crate::run) chose. It is the same type under every set of features.
+pub struct AnyTransport(Backend);
+
+// Not `Box<dyn Transport>`: a branch that always goes one way is cheaper, and lets calls inline.
+#[allow(clippy::large_enum_variant, reason = "there is one per rank, and a box costs every call")]
+enum Backend {
+    #[allow(dead_code)]
+    Solo(Solo),
+    #[cfg(feature = "mem")]
+    Mem(spmd_mem::Mem),
+    #[cfg(false)]
+    Tcp(spmd_tcp::Tcp),
+}
+
+macro_rules! forward {
+    ($backend:expr, $transport:ident => $call:expr) => {
+        match $backend {
+            Backend::Solo($transport) => $call,
+            #[cfg(feature = "mem")]
+            Backend::Mem($transport) => $call,
+            #[cfg(false)]
+            Backend::Tcp($transport) => $call,
+        }
+    };
+}
+
+// A method that the trait gains must be forwarded too, or its default would hide the backend's.
+#[deny(clippy::missing_trait_methods)]
+impl Transport for AnyTransport {
+    #[inline]
+    fn rank(&self) -> usize {
+        forward!(&self.0, transport => transport.rank())
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        forward!(&self.0, transport => transport.size())
+    }
+
+    #[inline]
+    fn send(&mut self, dest: usize, frame: Frame<'_>) {
+        forward!(&mut self.0, transport => transport.send(dest, frame));
+    }
+
+    #[inline]
+    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
+        forward!(&mut self.0, transport => transport.poll(inbox, wait))
+    }
+
+    #[inline]
+    fn flushed(&self, dest: usize) -> bool {
+        forward!(&self.0, transport => transport.flushed(dest))
+    }
+
+    #[inline]
+    fn relaying(&self) -> bool {
+        forward!(&self.0, transport => transport.relaying())
+    }
+
+    #[inline]
+    fn close(&mut self, wait: Duration) -> Result<()> {
+        forward!(&mut self.0, transport => transport.close(wait))
+    }
+
+    #[inline]
+    fn now(&self) -> Instant {
+        forward!(&self.0, transport => transport.now())
+    }
+}
+
+impl fmt::Debug for AnyTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let backend = forward!(&self.0, transport => std::any::type_name_of_val(transport));
+        f.debug_struct("AnyTransport")
+            .field("backend", &backend)
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish()
+    }
+}
+
+impl AnyTransport {
+    #[cfg(any(false, not(feature = "mem")))]
+    pub(super) fn solo() -> Self {
+        Self(Backend::Solo(Solo))
+    }
+
+    #[cfg(feature = "mem")]
+    pub(super) fn mem(transport: spmd_mem::Mem) -> Self {
+        Self(Backend::Mem(transport))
+    }
+
+    #[cfg(false)]
+    pub(super) fn tcp(transport: spmd_tcp::Tcp) -> Self {
+        Self(Backend::Tcp(transport))
+    }
+}

@@ -1,0 +1,77 @@
+//! Carries out a [`Plan`]: rank 0 listens, and the others join it.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use spmd_core::{Options, Result};
+use spmd_tcp::{Config, Listener, Tcp, join_transport};
+
+use super::explain;
+use super::plan::{Plan, Venue, interface};
+use crate::env::{Address, Env, Place, Settings, Topology};
+
+pub(super) fn meet(
+    plan: Plan,
+    place: &Place,
+    env: &Env,
+    settings: &Settings,
+    options: &Options,
+) -> Result<Tcp> {
+    let (venue, listener) = match plan {
+        Plan::At(venue) => (venue, None),
+        Plan::AskPmi { one_host } => ask_pmi(one_host, place, env, options)?,
+    };
+    let Place { launcher, rank, size } = *place;
+    let Venue { address, job, source } = venue;
+    log::info!("rank 0 is at {address}, from {source}");
+
+    let config = config(settings, options).job(job);
+    let transport = if rank == 0 {
+        let listener = listener.map_or_else(|| bind(&address), Ok);
+        listener.and_then(|listener| listener.accept_transport(size, &config))
+    } else {
+        join_transport((address.host.as_str(), address.port), &config.rank(rank).size(size))
+    };
+    let advice = if settings.address.is_some() { "" } else { "; set SPMD_ADDR to choose another" };
+    transport.map_err(|error| {
+        let whereabouts = format_args!(
+            "this is rank {rank} of {size}, according to {launcher}\n  \
+             rank 0's address is {address}, from {source}{advice}"
+        );
+        explain(error, whereabouts)
+    })
+}
+
+fn config(settings: &Settings, options: &Options) -> Config {
+    let mut config = Config::default()
+        .options(options.clone())
+        .allow_unauthenticated(settings.allow_unauthenticated);
+    if let Some(secret) = &settings.secret {
+        config = config.secret(secret);
+    }
+    if let Some(liveness) = settings.liveness {
+        config = config.liveness(liveness);
+    }
+    match settings.topology {
+        None | Some(Topology::Auto) => config,
+        Some(Topology::Star) => config.topology(spmd_tcp::Topology::Star),
+        Some(Topology::Mesh) => config.topology(spmd_tcp::Topology::Mesh),
+    }
+}
+
+pub(super) fn bind(address: &Address) -> Result<Listener> {
+    let port = address.port;
+    match interface(&address.host) {
+        Some(ip) => Listener::bind((ip, port)),
+        // The first takes IPv4 too. The second is for a host without IPv6.
+        None => Listener::bind((Ipv6Addr::UNSPECIFIED, port))
+            .or_else(|_| Listener::bind((Ipv4Addr::UNSPECIFIED, port))),
+    }
+}
+
+#[cfg(unix)]
+use super::exchange::ask_pmi;
+
+#[cfg(not(unix))]
+fn ask_pmi(_: bool, _: &Place, _: &Env, _: &Options) -> Result<(Venue, Option<Listener>)> {
+    Err(crate::env::invalid("PMI_FD works only on Unix; set SPMD_ADDR to rank 0's host and a port"))
+}
