@@ -1,5 +1,6 @@
 //! The `spmd` command.
 
+mod bench;
 mod run;
 
 use std::io::{self, Write};
@@ -20,6 +21,7 @@ struct Cli {
 enum Command {
     /// Run a program as N processes on this machine
     Run(run::Args),
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
     match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Bench(args) => bench::main(args),
     }
 }
 

@@ -1,0 +1,132 @@
+//! What the user sees: progress, then a table or JSON.
+
+use std::io::{self, IsTerminal, Write};
+
+use super::case::Case;
+
+/// The result of one case.
+pub(crate) struct Row {
+    pub(crate) case: Case,
+    /// Operations in each timed batch.
+    pub(crate) iterations: usize,
+    /// For one operation.
+    pub(crate) seconds: f64,
+}
+
+impl Row {
+    fn bytes_per_second(&self, ranks: usize) -> Option<f64> {
+        let rate = self.case.payload_bytes(ranks) as f64 / self.seconds;
+        (ranks > 1 && rate.is_normal()).then_some(rate)
+    }
+}
+
+pub(crate) fn table(ranks: usize, rows: &[Row]) -> String {
+    let title = if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") };
+    let mut text = format!("{title:<18}{:>11}{:>14}\n", "latency", "bandwidth");
+    for row in rows {
+        let latency = scaled(row.seconds * 1e9, ["ns", "µs", "ms", "s "]);
+        let bandwidth = row
+            .bytes_per_second(ranks)
+            .map_or_else(String::new, |rate| scaled(rate, ["B/s ", "kB/s", "MB/s", "GB/s"]));
+        text += format!("{:<18}{latency:>11}{bandwidth:>14}", row.case).trim_end();
+        text += "\n";
+    }
+    text + "\nLatency is the time of one operation: one way for ping-pong, 64 messages and a\n\
+            reply for burst. Bandwidth counts the data that one rank contributes to it.\n"
+}
+
+/// Names are plain ASCII and the numbers finite, so nothing here needs escaping.
+pub(crate) fn json(ranks: usize, rows: &[Row]) -> String {
+    let object = |row: &Row| {
+        let Row { case, iterations, seconds } = row;
+        let rate = row.bytes_per_second(ranks).map_or("null".to_owned(), |r| format!("{r:.4e}"));
+        format!(
+            r#"{{"name":"{case}","iterations":{iterations},"seconds":{seconds:.4e},"bytes_per_second":{rate}}}"#
+        )
+    };
+    let cases: Vec<String> = rows.iter().map(object).collect();
+    format!("{{\"ranks\":{ranks},\"cases\":[{}]}}\n", cases.join(","))
+}
+
+/// Three significant digits, in the first of `units` (each 1,000 times the last) that fits.
+fn scaled(mut value: f64, units: [&str; 4]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        value /= 1000.0;
+        unit += 1;
+    }
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// Names the running case on standard error: on one line in a terminal, a line each in a log.
+///
+/// A closed standard error is no reason to stop measuring, so its errors are ignored.
+pub(crate) struct Progress {
+    total: usize,
+    terminal: bool,
+}
+
+impl Progress {
+    const ERASE_LINE: &str = "\r\x1b[K";
+
+    pub(crate) fn new(total: usize) -> Self {
+        Self { total, terminal: io::stderr().is_terminal() }
+    }
+
+    pub(crate) fn show(&self, done: usize, case: Case) {
+        let (before, after) = if self.terminal { (Self::ERASE_LINE, "") } else { ("", "\n") };
+        let line = format!("{before}[{}/{}] {case}{after}", done + 1, self.total);
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.terminal {
+            let _ = io::stderr().write_all(Self::ERASE_LINE.as_bytes());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::case::Operation;
+    use super::*;
+
+    fn rows() -> [Row; 2] {
+        [
+            Row { case: Case::new(Operation::Barrier, 0), iterations: 9, seconds: 2.5e-7 },
+            Row { case: Case::new(Operation::AllToAll, 4096), iterations: 3, seconds: 4.096e-6 },
+        ]
+    }
+
+    #[test]
+    fn the_json_fields_never_change() {
+        let expected = concat!(
+            r#"{"ranks":3,"cases":["#,
+            r#"{"name":"barrier","iterations":9,"seconds":2.5000e-7,"bytes_per_second":null},"#,
+            r#"{"name":"all-to-all/4KiB","iterations":3,"seconds":4.0960e-6,"#,
+            r#""bytes_per_second":2.0000e9}]}"#,
+            "\n",
+        );
+        assert_eq!(json(3, &rows()), expected);
+    }
+
+    #[test]
+    fn the_table_lines_up() {
+        let expected = "3 ranks               latency     bandwidth\n\
+                        barrier                250 ns\n\
+                        all-to-all/4KiB       4.10 µs     2.00 GB/s\n";
+        assert!(table(3, &rows()).starts_with(expected), "{}", table(3, &rows()));
+    }
+
+    #[test]
+    fn rounding_up_moves_to_the_next_unit() {
+        let units = ["a", "b", "c", "d"];
+        assert_eq!(scaled(999.4, units), "999 a");
+        assert_eq!(scaled(999.7, units), "1.00 b");
+        assert_eq!(scaled(9_999.0, units), "10.0 b");
+        assert_eq!(scaled(5e12, units), "5000 d");
+    }
+}

@@ -1,0 +1,142 @@
+//! What a case does: its buffers, one operation on them, and the check of that operation.
+//!
+//! `bench/cases.c` in the repository does the same with MPI. Change both together.
+
+use spmd::op::Sum;
+use spmd::{BoxError, Transport, World};
+
+use super::case::{BURST, Case, Operation};
+
+const TAG: u32 = 0;
+
+/// One rank's buffers for one case.
+pub(crate) struct Workload {
+    case: Case,
+    /// Elements in one message, buffer or block.
+    len: usize,
+    data: Vec<f64>,
+    /// What an all-to-all sends. Every other operation works in place.
+    outgoing: Vec<f64>,
+}
+
+impl Workload {
+    pub(crate) fn new(case: Case, ranks: usize) -> Self {
+        let len = case.bytes / size_of::<f64>();
+        let (data, outgoing) = match case.operation {
+            Operation::Burst => (BURST * len, 0),
+            Operation::AllToAll => (ranks * len, ranks * len),
+            _ => (len, 0),
+        };
+        Self { case, len, data: vec![0.0; data], outgoing: vec![0.0; outgoing] }
+    }
+
+    /// One operation. `root` is the rank that sends first, where that matters.
+    pub(crate) fn step<T: Transport>(
+        &mut self,
+        world: &mut World<T>,
+        root: usize,
+    ) -> spmd::Result<()> {
+        let Self { len, data, outgoing, .. } = self;
+        let leads = world.rank() == root;
+        let peer = world.rank() ^ 1;
+        match self.case.operation {
+            Operation::PingPong if leads => {
+                world.send(peer, TAG, data)?;
+                world.recv_into(peer, TAG, data).map(drop)
+            }
+            Operation::PingPong => {
+                world.recv_into(peer, TAG, data)?;
+                world.send(peer, TAG, data)
+            }
+            Operation::Burst if leads => {
+                for message in data.chunks(*len) {
+                    world.send(peer, TAG, message)?;
+                }
+                world.recv_into(peer, TAG, &mut data[..*len]).map(drop)
+            }
+            Operation::Burst => {
+                for message in data.chunks_mut(*len) {
+                    world.recv_into(peer, TAG, message)?;
+                }
+                world.send(peer, TAG, &data[..*len])
+            }
+            Operation::Barrier => world.barrier(),
+            // Repeated sums reach infinity, which adds as fast as any other value.
+            Operation::AllReduce => world.all_reduce(data, Sum),
+            Operation::Broadcast => world.broadcast(root, data),
+            Operation::AllToAll => world.all_to_all_into(outgoing, data),
+        }
+    }
+
+    /// Fills the buffers with values that differ by rank and place, makes one step, and compares
+    /// every element with what must have arrived.
+    pub(crate) fn check<T: Transport>(
+        &mut self,
+        world: &mut World<T>,
+        root: usize,
+    ) -> Result<(), BoxError> {
+        let (rank, ranks, len) = (world.rank(), world.size(), self.len);
+        self.fill(rank);
+        self.step(world, root)?;
+
+        for (index, &found) in self.data.iter().enumerate() {
+            let expected = match self.case.operation {
+                // The values are evenly spaced over the ranks, and their sums are exact.
+                Operation::AllReduce => {
+                    (value(0, index) + value(ranks - 1, index)) * ranks as f64 / 2.0
+                }
+                Operation::AllToAll => -value(index / len, rank * len + index % len),
+                _ => value(root, index),
+            };
+            if found != expected {
+                let case = self.case;
+                return Err(format!("{case}: element {index} is {found}, not {expected}").into());
+            }
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, rank: usize) {
+        for (index, element) in self.data.iter_mut().enumerate() {
+            *element = value(rank, index);
+        }
+        for (index, element) in self.outgoing.iter_mut().enumerate() {
+            *element = -value(rank, index);
+        }
+    }
+}
+
+fn value(rank: usize, index: usize) -> f64 {
+    (index + 1) as f64 + rank as f64 * f64::from(1 << 24)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_check_notices_one_wrong_element() {
+        use Operation::{AllReduce, AllToAll, Broadcast, Burst, PingPong};
+        for operation in [PingPong, Burst, AllReduce, Broadcast, AllToAll] {
+            let options = spmd::Options::default().timeout(Some(Duration::from_secs(60)));
+            let outcomes = spmd::mem::launch_with(2, options, |world| {
+                let mut workload = Workload::new(Case::new(operation, 32), 2);
+                if world.rank() == 0 {
+                    return Ok(workload.check(world, 1).err().map(|error| error.to_string()));
+                }
+                workload.fill(1);
+                workload.data[3] = 0.5;
+                if operation == AllToAll {
+                    workload.outgoing[3] = 0.5;
+                }
+                workload.step(world, 1)?;
+                Ok(None)
+            });
+            let error = outcomes.unwrap().remove(0).expect("the check passed");
+            let place = if operation == AllToAll { "element 7 is" } else { "element 3 is" };
+            assert!(error.contains(place), "{error}");
+        }
+    }
+}
