@@ -1,0 +1,129 @@
+"""Measures spmd beside Open MPI and MPICH, after installing and building what that needs.
+
+python3 bench                                  every case, in about 4 minutes
+python3 bench --mode tcp --ranks 2 all-reduce  a part of them
+python3 bench --scale                          many ranks, long buffers and slow links
+"""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import chart
+import install
+import libraries
+import report
+from compare import compare
+from libraries import MODES, PEERS, Mpi, Spmd
+from processes import BenchError, say
+from scale import BENCHMARKS, Scale
+from tables import Table
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def new_file(text: str) -> Path:
+    """Checked before the measurements, so that a typing error does not waste them."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a file in a folder that exists")
+    return path
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python3 bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add(
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        help="a case (all-reduce/4KiB), an operation or a size;"
+        f" with --scale, one of {', '.join(BENCHMARKS)}",
+    )
+    add("--scale", action="store_true", help="run the scale benchmarks instead (links needs root)")
+    add("--mode", action="append", choices=MODES, help="may be repeated (default: both)")
+    add("--ranks", action="append", type=positive, help="may be repeated (default: 2 and 8)")
+    add("--peer", action="append", choices=[*PEERS, "none"], help="may be repeated (default: all)")
+    add("--rounds", type=positive, help="default: 7, or 3 with --scale")
+    add("--stock", action="store_true", help="leave Open MPI's eager limits as they are shipped")
+    add("--baseline", type=Path, metavar="SPMD", help="another build of spmd, to run beside ours")
+    add("--markdown", type=new_file, metavar="FILE", help="also write the tables here")
+    add("--svg", type=new_file, metavar="FILE", help="draw the ratios to Open MPI here")
+    add(
+        "--envs",
+        type=Path,
+        metavar="DIR",
+        default=os.environ.get("BENCH_ENVS") or install.BUILD,
+        help="where the conda environments ompi5 and mpich5 are, or are to be made"
+        " (default: $BENCH_ENVS, or target/bench)",
+    )
+    args = parser.parse_intermixed_args()
+
+    args.peer = [key for key in PEERS if key in (args.peer or PEERS)]
+    args.mode = [mode for mode in MODES if mode in (args.mode or MODES)]
+    if args.scale and (args.ranks or args.baseline or args.svg):
+        parser.error("--ranks, --baseline and --svg do not apply to --scale")
+    if args.scale and not set(args.cases) <= set(BENCHMARKS):
+        parser.error(f"the scale benchmarks are {', '.join(BENCHMARKS)}")
+    if args.svg and set(args.peer) <= {"mpich"}:
+        parser.error("--svg needs Open MPI among the peers")
+    args.ranks = sorted(set(args.ranks or (2, 8)))
+    if args.ranks[0] < 2:
+        parser.error("a comparison needs at least 2 ranks")
+    return args
+
+
+def measure(args: argparse.Namespace) -> Sequence[Table]:
+    """Prints each table as soon as it is known."""
+    ours = libraries.ours()
+    peers = [libraries.peer(key, args.envs.resolve(), args.stock) for key in args.peer]
+    tables = []
+    if args.scale:
+        scale = Scale(ours, peers, args.mode, args.rounds or 3)
+        for name in dict.fromkeys(args.cases or BENCHMARKS):
+            say(f"measuring {name}")
+            tables.append(BENCHMARKS[name](scale))
+            print(tables[-1].text(), flush=True)
+        return tables
+
+    baseline = [Spmd("baseline", args.baseline.resolve())] if args.baseline else []
+    entrants: list[Spmd | Mpi] = [ours, *baseline, *peers]
+    rounds = args.rounds or 7
+    comparisons = compare(entrants, args.mode, args.ranks, args.cases, rounds)
+    tables = report.tables(comparisons, rounds)
+    print(*(table.text() for table in tables), sep="\n")
+    if args.svg:
+        args.svg.write_text(chart.svg(comparisons), "utf-8")
+    return tables
+
+
+def main() -> int:
+    args = parse()
+    # Unwinding ends the running ranks and removes the network namespaces.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        tables = measure(args)
+        conditions = report.conditions(args.peer, args.stock)
+        print(conditions)
+        if args.markdown:
+            sections = [*(table.markdown() for table in tables), conditions + "\n"]
+            args.markdown.write_text("\n".join(sections), "utf-8")
+    except (BenchError, OSError) as error:
+        say(f"bench: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

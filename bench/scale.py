@@ -1,0 +1,144 @@
+"""The scale benchmarks. Their ranks run `spmd-cli/benches/scale`; this starts and reports them."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+
+import install
+import links
+from compare import rotated
+from libraries import Mode, Mpi, Spmd
+from processes import BenchError, run
+from tables import Table, figure
+
+MIB = 1 << 20
+# One run's figures by name: a value from each process that printed one.
+Figures = dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Scale:
+    ours: Spmd
+    peers: Sequence[Mpi]
+    modes: Sequence[Mode]
+    rounds: int
+
+    @cached_property
+    def program(self) -> Path:
+        return install.cargo("spmd-cli", "bench", "scale")
+
+    def runs(self, benchmark: str, mode: Mode, ranks: int) -> list[Figures]:
+        """The figures of each round, with the time from start to exit as `wall_seconds`."""
+        command = self.ours.launch(mode, ranks, [self.program, benchmark])
+        # A fallback on the star would pass for a mesh that costs little.
+        command = replace(command, env={**command.env, "SPMD_TOPOLOGY": "mesh"})
+        rounds = []
+        for _ in range(self.rounds):
+            outcome = run(command)
+            figures = {"wall_seconds": [outcome.seconds]}
+            for line in outcome.output.splitlines():
+                for name, value in json.loads(line).items():
+                    figures.setdefault(name, []).append(value)
+            rounds.append(figures)
+        return rounds
+
+
+def _world(mode: Mode, ranks: int) -> str:
+    return f"{ranks:,} {'threads' if mode == 'threads' else 'processes in a mesh'}"
+
+
+def _median(runs: Sequence[Figures], name: str) -> float:
+    return median(max(figures[name]) for figures in runs)
+
+
+def slow_links(scale: Scale) -> Table:
+    return links.table(scale.program, [mpi for mpi in scale.peers if mpi.is_open_mpi], scale.rounds)
+
+
+def many_ranks(scale: Scale) -> Table:
+    rows = []
+    for mode in scale.modes:
+        for ranks in (102, 1024) if mode == "threads" else (13, 128):
+            runs = scale.runs("ranks", mode, ranks)
+            wall, calls = _median(runs, "wall_seconds"), _median(runs, "seconds")
+            memory = median(sum(figures["grown_bytes"]) for figures in runs)
+            cells = [wall * 1e3, calls * 1e3, wall * 1e3 / ranks, memory / 1024 / ranks]
+            rows.append([_world(mode, ranks), *map(figure, cells)])
+    header = ["World", "Start to exit, ms", "The calls, ms", "ms per rank", "KiB per rank"]
+    note = "Memory is how far the resident set rose above its size at the start of `main`."
+    return Table("Start, 100 barriers and all-reduces, close", header, rows, note)
+
+
+def held_messages(scale: Scale) -> Table:
+    rows = []
+    for mode in scale.modes:
+        runs = scale.runs("held", mode, 2)
+        for key, what in (("receive", "receive of a waiting message"), ("ping_pong", "ping-pong")):
+            none, held = (_median(runs, f"{key}_{state}_seconds") for state in ("none", "held"))
+            cells = [figure(none * 1e9), figure(held * 1e9), f"{held / none:.2f}"]
+            rows.append([f"{_world(mode, 2)}: {what}", *cells])
+    header = ["8 B", "None held, ns", "4,000 held, ns", "Ratio"]
+    return Table("Receiving while unrelated messages are held", header, rows)
+
+
+def long_buffer(scale: Scale) -> Table:
+    rows = []
+    for mode in scale.modes:
+        for ranks in (2, 5):
+            runs = scale.runs("memory", mode, ranks)
+            sharing = ranks if mode == "threads" else 1
+            peak = max(max(figures["grown_bytes"]) for figures in runs) / sharing
+            cells = [_median(runs, "seconds") * 1e3, peak / MIB - 1024]
+            rows.append([_world(mode, ranks), *map(figure, cells)])
+    header = ["World", "Time, ms", "MiB per rank beyond the buffer"]
+    note = (
+        "Memory is the highest resident set in any round: the mean of threads, the worst process."
+    )
+    return Table("An all-reduce of 1 GiB", header, rows, note)
+
+
+def start_to_exit(scale: Scale) -> Table:
+    hello = install.cargo("spmd", "example", "hello")
+    commands = {"spmd run": scale.ours.launch("tcp", 2, [hello])}
+    # Shared memory is what these launchers would choose on one machine.
+    commands |= {mpi.name: mpi.launch("threads", 2, [mpi.program("hello")]) for mpi in scale.peers}
+    seconds: dict[str, list[float]] = {name: [] for name in commands}
+    for number in range(3 * scale.rounds):
+        for name in rotated(list(commands), number):
+            outcome = run(commands[name])
+            if sorted(outcome.output.splitlines()) != ["rank 0 of 2 has 1", "rank 1 of 2 has 1"]:
+                raise BenchError(f"under {name}, hello printed:\n{outcome.output}")
+            seconds[name].append(outcome.seconds)
+    rows = [
+        [name, *(figure(statistic * 1e3) for statistic in (median(times), max(times)))]
+        for name, times in seconds.items()
+    ]
+    header = ["Launcher", "Median, ms", "Slowest, ms"]
+    return Table("A 2-rank hello, from start to exit", header, rows)
+
+
+def exact_sum(scale: Scale) -> Table:
+    runs = scale.runs("exact-sum", "threads", 1)
+    rows = []
+    for key, what in (
+        ("unit", "Between 0 and 1"),
+        ("signed", "Between -1 and 1"),
+        ("wide", "Both signs, over 600 binary orders"),
+    ):
+        plain, exact = (_median(runs, f"{key}_{way}_seconds") for way in ("plain", "exact"))
+        rows.append([what, figure(plain * 1e6), figure(exact * 1e6), f"{exact / plain:.2f}"])
+    header = ["Values", "Ordered sum, µs", "exact_sum, µs", "Ratio"]
+    return Table("Summing a million values on one rank", header, rows)
+
+
+BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
+    "ranks": many_ranks,
+    "held": held_messages,
+    "memory": long_buffer,
+    "startup": start_to_exit,
+    "exact-sum": exact_sum,
+    "links": slow_links,
+}

@@ -1,0 +1,113 @@
+//! The ranks of the scale benchmarks. `python3 bench --scale` starts them and reads their figures,
+//! which they print as JSON, an object on each line.
+
+mod exact_sum;
+mod held;
+
+/// The method of `spmd bench`, for cases that are too long to be among its own.
+#[path = "../../src/bench"]
+#[allow(dead_code, unused_imports, reason = "only a part is used, and its tests do not run here")]
+mod bench {
+    pub(crate) mod case;
+    pub(crate) mod report;
+    pub(crate) mod timing;
+    pub(crate) mod workload;
+}
+
+use std::time::Instant;
+use std::{env, fs};
+
+use bench::case::{Case, Operation};
+use bench::report::{self, Row};
+use spmd::op::{Max, Sum};
+use spmd::{AnyTransport, BoxError};
+
+type World = spmd::World<AnyTransport>;
+
+fn main() -> Result<(), BoxError> {
+    // `cargo bench` adds `--bench`.
+    let benchmark = match env::args().skip(1).find(|arg| !arg.starts_with('-')).as_deref() {
+        Some("ranks") => many_ranks,
+        Some("held") => held::run,
+        Some("memory") => long_buffer,
+        Some("exact-sum") => exact_sum::run,
+        Some("links") => slow_links,
+        Some(other) => return Err(format!("there is no benchmark called {other}").into()),
+        None => {
+            eprintln!("the scale benchmarks are run by `python3 bench --scale`");
+            return Ok(());
+        }
+    };
+    let before = resident_bytes("VmRSS:")?;
+    spmd::run(benchmark)?;
+    print_figure("grown_bytes", resident_bytes("VmHWM:")? - before);
+    Ok(())
+}
+
+fn many_ranks(world: &mut World) -> Result<(), BoxError> {
+    let (rank, ranks) = (world.rank(), world.size());
+    world.barrier()?;
+    let start = Instant::now();
+    for round in 0..100 {
+        world.barrier()?;
+        let total = world.all_reduce_scalar(rank + round, Sum)?;
+        if total != ranks * (ranks - 1) / 2 + ranks * round {
+            return Err(format!("the sum of round {round} is wrong: {total}").into());
+        }
+    }
+    print_slowest(world, "seconds", start.elapsed().as_secs_f64())
+}
+
+fn long_buffer(world: &mut World) -> Result<(), BoxError> {
+    const LEN: usize = (1 << 30) / size_of::<f64>();
+    let (rank, ranks) = (world.rank(), world.size());
+    let mut buffer: Vec<f64> = (0..LEN).map(|index| (index + rank) as f64).collect();
+    world.barrier()?;
+    let start = Instant::now();
+    world.all_reduce(&mut buffer, Sum)?;
+    let seconds = start.elapsed().as_secs_f64();
+
+    let expected = |index| (ranks * index + ranks * (ranks - 1) / 2) as f64;
+    if let Some(index) = (0..LEN).find(|&index| buffer[index] != expected(index)) {
+        return Err(format!("element {index} is wrong: {}", buffer[index]).into());
+    }
+    print_slowest(world, "seconds", seconds)
+}
+
+fn slow_links(world: &mut World) -> Result<(), BoxError> {
+    bench::timing::settle(world)?;
+    let mut rows = Vec::new();
+    for operation in [Operation::AllReduce, Operation::Broadcast] {
+        let (case, iterations) = (Case::new(operation, 64 << 20), 1);
+        let seconds = bench::timing::measure(world, case, iterations)?;
+        rows.push(Row { case, iterations, seconds });
+    }
+    if world.rank() == 0 {
+        print!("{}", report::json(world.size(), &rows));
+    }
+    Ok(())
+}
+
+fn print_slowest(world: &mut World, name: &str, seconds: f64) -> Result<(), BoxError> {
+    let slowest = world.all_reduce_scalar(seconds, Max)?;
+    if world.rank() == 0 {
+        print_figure(name, slowest);
+    }
+    Ok(())
+}
+
+fn print_figure(name: &str, value: f64) {
+    println!(r#"{{"{name}":{value:e}}}"#);
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// One of the sizes that Linux keeps for this process.
+fn resident_bytes(field: &str) -> Result<f64, BoxError> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(kib.ok_or("/proc/self/status has no resident size")?.trim().parse::<f64>()? * 1024.0)
+}
