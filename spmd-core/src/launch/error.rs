@@ -12,6 +12,8 @@ const SHOWN: usize = 8;
 /// first, and once.
 pub struct LaunchError {
     failures: Vec<RankFailure>,
+    /// Lines to end the text with.
+    notes: String,
 }
 
 /// How one rank failed.
@@ -35,7 +37,14 @@ enum Role {
 impl LaunchError {
     /// The error of a rank whose world could not start.
     pub fn new(rank: usize, error: impl Into<BoxError>) -> Self {
-        Self { failures: vec![RankFailure { rank, error: error.into(), role: Role::Start }] }
+        Self::of(vec![RankFailure { rank, error: error.into(), role: Role::Start }])
+    }
+
+    /// Adds a line to the end of the text, for a launcher to say how the run can be repeated.
+    #[must_use]
+    pub fn with_note(mut self, note: impl Display) -> Self {
+        self.notes += &format!("\n{note}");
+        self
     }
 
     /// This process's failed ranks, in rank order.
@@ -51,7 +60,7 @@ impl LaunchError {
 
     pub(super) fn of(mut failures: Vec<RankFailure>) -> Self {
         failures.sort_by_key(RankFailure::rank);
-        Self { failures }
+        Self { failures, notes: String::new() }
     }
 
     /// The failure that best shows the cause: a rank's own if there is one, and the culprit's view
@@ -129,7 +138,7 @@ impl Display for LaunchError {
         if !followers.is_empty() {
             write!(f, "\n{} stopped because of this", Ranks(&followers))?;
         }
-        Ok(())
+        f.write_str(&self.notes)
     }
 }
 
