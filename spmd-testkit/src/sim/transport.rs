@@ -1,0 +1,123 @@
+//! One rank's end of the simulated network.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use fastrand::Rng;
+use spmd_core::transport::{Frame, Inbox};
+use spmd_core::{Result, Transport};
+
+use super::network::{Item, up_to};
+use super::schedule::{Pause, Scheduler};
+
+/// Longer than the engine spins and yields, so that one pause takes it through to its sleep.
+const SPIN: Duration = Duration::from_micros(500);
+/// A program that keeps polling gives up its turn once in this many polls, for a time that doubles
+/// every `DOUBLING` polls up to `LONGEST`. A short burst then costs little time on the clock, and
+/// an endless one few turns.
+const BURST: u32 = 16;
+const DOUBLING: u32 = 1024;
+const LONGEST: Duration = Duration::from_millis(100);
+
+/// The transport of a [`Simulation`](crate::Simulation). The seed decides which of its links move
+/// packets, and which move bytes that are cut at random places.
+pub struct Sim {
+    scheduler: Arc<Scheduler>,
+    rank: usize,
+    rng: Rng,
+    latency: Duration,
+    /// Polls with no wait since this rank last sent, received or slept.
+    idle_polls: u32,
+}
+
+impl Sim {
+    pub(super) fn new(scheduler: Arc<Scheduler>, rank: usize) -> Self {
+        let (rng, latency) = scheduler.temperament(rank);
+        Self { scheduler, rank, rng, latency, idle_polls: 0 }
+    }
+
+    fn pause_for(&mut self, wait: Duration) -> Pause {
+        if !wait.is_zero() {
+            self.idle_polls = 0;
+            return Pause::UpTo(wait);
+        }
+        self.idle_polls = self.idle_polls.wrapping_add(1);
+        match self.idle_polls {
+            // As if the operating system had taken the core away.
+            1 if self.rng.u8(..4) == 0 => Pause::For(up_to(&mut self.rng, self.latency)),
+            3 => Pause::UpTo(SPIN),
+            polls if polls.is_multiple_of(BURST) => {
+                let doublings = (polls / DOUBLING).min(20);
+                Pause::UpTo(LONGEST.min(Duration::from_micros(u64::from(BURST) << doublings)))
+            }
+            _ => Pause::None,
+        }
+    }
+}
+
+impl Transport for Sim {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.scheduler.size()
+    }
+
+    fn send(&mut self, dest: usize, frame: Frame<'_>) {
+        self.idle_polls = 0;
+        self.scheduler.send(self.rank, dest, frame);
+    }
+
+    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
+        let pause = self.pause_for(wait);
+        for (from, item) in self.scheduler.poll(self.rank, pause)? {
+            self.idle_polls = 0;
+            match item {
+                Item::Packet(packet) => inbox.packet(from, packet),
+                Item::Bytes(bytes) if self.rng.bool() => inbox.bytes(from, &bytes),
+                Item::Bytes(bytes) => {
+                    let mut stream = ShortReads { rest: &bytes, rng: &mut self.rng };
+                    while !stream.rest.is_empty() {
+                        inbox.read(from, &mut stream)?;
+                    }
+                }
+                Item::End(why) => inbox.ended(from, why),
+            }
+        }
+        Ok(())
+    }
+
+    fn flushed(&self, dest: usize) -> bool {
+        self.scheduler.is_flushed(self.rank, dest)
+    }
+
+    fn now(&self) -> Instant {
+        self.scheduler.now()
+    }
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        self.scheduler.leave(self.rank);
+    }
+}
+
+impl fmt::Debug for Sim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sim").field("rank", &self.rank).field("size", &self.size()).finish()
+    }
+}
+
+struct ShortReads<'a> {
+    rest: &'a [u8],
+    rng: &'a mut Rng,
+}
+
+impl io::Read for ShortReads<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = if self.rng.bool() { u64::MAX } else { self.rng.u64(1..=1 << 12) };
+        io::Read::take(&mut self.rest, most).read(buffer)
+    }
+}
