@@ -47,6 +47,11 @@ impl Outbound {
         Self { limits, spent: Amount::default(), offer: 0, granted: None }
     }
 
+    /// Collectives do not wait for a peer's greeting, so some of the window may be spent by then.
+    pub(super) fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
     pub(super) fn max_message(&self) -> u64 {
         self.limits.message
     }

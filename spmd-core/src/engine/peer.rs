@@ -85,7 +85,7 @@ impl Peers {
     pub(super) fn greeted(&mut self, rank: usize, limits: Limits) {
         self.standing[rank] = Standing::Present;
         if limits != self.usual {
-            self.at(rank).outbound = Outbound::new(limits);
+            self.at(rank).outbound.set_limits(limits);
         }
     }
 
