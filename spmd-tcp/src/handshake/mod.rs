@@ -1,0 +1,186 @@
+//! How the two ends of a new connection come to trust each other. It does no I/O.
+//!
+//! ```text
+//! dialler                        acceptor
+//!   Hello(version, nonce)   -->
+//!                           <--  Hello(version, nonce)
+//!   Request(claim, proof)   -->
+//!                           <--  Verdict(refusal, proof)
+//! ```
+//!
+//! A proof is an HMAC-SHA-256, keyed with the secret, of the prover's role, both nonces and the
+//! claim, so it is of no use on another connection or in the other direction. Links of a mesh also
+//! put their world's token in the key, so none can end at a rank of another world.
+
+mod message;
+
+use hmac::{Hmac, KeyInit, Mac};
+pub(crate) use message::{Claim, Hello, MAX_RANKS, Message, Place, Roll, Welcome};
+use sha2::{Digest, Sha256};
+use spmd_core::transport::WIRE_VERSION;
+
+pub(crate) type Nonce = [u8; 16];
+pub(crate) type Proof = [u8; 32];
+
+/// The engine's version and that of this crate's own messages and records.
+const VERSION: u32 = WIRE_VERSION << 16 | 1;
+const BIG_ENDIAN: bool = cfg!(target_endian = "big");
+
+#[derive(Clone)]
+pub(crate) struct Key {
+    bytes: [u8; 32],
+    has_secret: bool,
+}
+
+/// One end of a handshake.
+pub(crate) struct Handshake {
+    key: Key,
+    nonce: Nonce,
+    stage: Stage,
+}
+
+/// What to do after a message.
+#[derive(Debug)]
+pub(crate) enum Step {
+    Send(Message),
+    /// The dialler knows the secret. The acceptor is to give its [`Handshake::verdict`].
+    Judge(Claim),
+    /// The acceptor knows the secret, and has admitted us.
+    Admitted,
+    /// The connection is to end, after this last message if there is one.
+    Rejected(String, Option<Message>),
+    /// The other end does not speak the protocol.
+    Nonsense,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Dialled(Claim),
+    Requested(Claim, Nonce),
+    Accepted,
+    Challenged(Nonce),
+    Judging(Claim, Nonce),
+    Over,
+}
+
+impl Key {
+    pub(crate) fn new(secret: Option<&[u8]>) -> Self {
+        Self { bytes: digest(secret.unwrap_or_default()), has_secret: secret.is_some() }
+    }
+
+    pub(crate) fn for_mesh(&self, token: &Nonce) -> Self {
+        Self { bytes: digest(&[&self.bytes[..], token].concat()), ..*self }
+    }
+}
+
+impl Handshake {
+    /// Also returns the first message to send.
+    pub(crate) fn dial(key: Key, nonce: Nonce, claim: Claim) -> (Self, Message) {
+        let handshake = Self { key, nonce, stage: Stage::Dialled(claim) };
+        let hello = handshake.hello();
+        (handshake, hello)
+    }
+
+    pub(crate) fn accept(key: Key, nonce: Nonce) -> Self {
+        Self { key, nonce, stage: Stage::Accepted }
+    }
+
+    /// Whether the other end has yet to show that it speaks the protocol at all.
+    pub(crate) fn is_stranger(&self) -> bool {
+        matches!(self.stage, Stage::Accepted)
+    }
+
+    pub(crate) fn receive(&mut self, message: Message) -> Step {
+        match (std::mem::replace(&mut self.stage, Stage::Over), message) {
+            (Stage::Accepted, Message::Hello(theirs)) => match self.objection(&theirs) {
+                // Our own greeting lets the dialler see the difference, in any version.
+                Some(reason) => Step::Rejected(reason, Some(self.hello())),
+                None => {
+                    self.stage = Stage::Challenged(theirs.nonce);
+                    Step::Send(self.hello())
+                }
+            },
+            (Stage::Dialled(claim), Message::Hello(theirs)) => match self.objection(&theirs) {
+                Some(reason) => Step::Rejected(reason, None),
+                None => {
+                    self.stage = Stage::Requested(claim, theirs.nonce);
+                    let mac = self.mac(b"dial", [&self.nonce, &theirs.nonce], &claim);
+                    Step::Send(Message::Request(claim, mac.finalize().into_bytes().into()))
+                }
+            },
+            (Stage::Challenged(nonce), Message::Request(claim, proof)) => {
+                // `verify_slice` takes the same time wherever the first difference is.
+                if self.mac(b"dial", [&nonce, &self.nonce], &claim).verify_slice(&proof).is_err() {
+                    let reason = "the secrets differ; give every rank the same one";
+                    return Step::Rejected(
+                        reason.into(),
+                        Some(Message::Verdict(Some(reason.into()), [0; 32])),
+                    );
+                }
+                self.stage = Stage::Judging(claim, nonce);
+                Step::Judge(claim)
+            }
+            (Stage::Requested(..), Message::Verdict(Some(reason), _)) => {
+                Step::Rejected(reason, None)
+            }
+            (Stage::Requested(claim, nonce), Message::Verdict(None, proof)) => {
+                match self.mac(b"admit", [&self.nonce, &nonce], &claim).verify_slice(&proof) {
+                    Ok(()) => Step::Admitted,
+                    Err(_) => {
+                        Step::Rejected("it could not prove that it knows the secret".into(), None)
+                    }
+                }
+            }
+            _ => Step::Nonsense,
+        }
+    }
+
+    /// The answer to a [`Step::Judge`].
+    pub(crate) fn verdict(&self, refusal: Option<String>) -> Message {
+        let proof = match (self.stage, &refusal) {
+            (Stage::Judging(claim, nonce), None) => {
+                self.mac(b"admit", [&nonce, &self.nonce], &claim).finalize().into_bytes().into()
+            }
+            _ => [0; 32],
+        };
+        Message::Verdict(refusal, proof)
+    }
+
+    fn hello(&self) -> Message {
+        let (has_secret, nonce) = (self.key.has_secret, self.nonce);
+        Message::Hello(Hello { version: VERSION, big_endian: BIG_ENDIAN, has_secret, nonce })
+    }
+
+    fn objection(&self, theirs: &Hello) -> Option<String> {
+        let version = |version: u32| format!("{}.{}", version >> 16, version & 0xffff);
+        Some(if theirs.version != VERSION {
+            let (theirs, ours) = (version(theirs.version), version(VERSION));
+            format!(
+                "its wire format has version {theirs} and ours {ours}; build all ranks with one release"
+            )
+        } else if theirs.big_endian != BIG_ENDIAN {
+            "its machine has another byte order".into()
+        } else if theirs.has_secret != self.key.has_secret {
+            let who = if theirs.has_secret {
+                "it has a secret and we have"
+            } else {
+                "we have a secret and it has"
+            };
+            format!("{who} none; give every rank the same one")
+        } else {
+            return None;
+        })
+    }
+
+    fn mac(&self, role: &[u8], [dialler, acceptor]: [&Nonce; 2], claim: &Claim) -> Hmac<Sha256> {
+        let mac = Hmac::new_from_slice(&self.key.bytes).expect("HMAC takes a key of any length");
+        mac.chain_update(role)
+            .chain_update(dialler)
+            .chain_update(acceptor)
+            .chain_update(claim.encode())
+    }
+}
+
+pub(crate) fn digest(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}

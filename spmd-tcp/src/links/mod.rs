@@ -1,0 +1,178 @@
+//! The event loop that serves all of a rank's links. Only one thread runs it at a time.
+
+mod ending;
+mod link;
+mod liveness;
+mod queue;
+mod reading;
+mod record;
+mod routes;
+mod stash;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::time::{Duration, Instant};
+
+use link::Link;
+use mio::{Events, Interest, Poll, Token, Waker};
+pub(crate) use reading::Sink;
+use record::{Envelope, Kind};
+pub(crate) use routes::Routes;
+use spmd_core::transport::Inbox;
+use spmd_core::{Options, Result};
+
+use crate::join::Connection;
+use crate::socket;
+
+const WAKER: Token = Token(usize::MAX);
+/// How long a sender waits for a full socket, in the hope of writing straight from its buffer.
+/// After that the rest is queued, and the deputy sees it out.
+const STALL: Duration = Duration::from_millis(2);
+
+pub(crate) struct Links {
+    routes: Routes,
+    poll: Poll,
+    events: Events,
+    /// By the rank at the other end. `None` if there is no direct link, or no longer.
+    links: Vec<Option<Box<Link>>>,
+    /// The links that may have input, so that a step visits no idle one.
+    readable: VecDeque<usize>,
+    /// For reads that do not go straight to the engine.
+    buffer: Vec<u8>,
+    spares: queue::Spares,
+    stash: stash::Stash,
+    clock: liveness::Clock,
+    /// When the link that filled up last will count as flushed.
+    stall_ends: Option<Instant>,
+    /// Routed peers whose link to rank 0 has ended.
+    ended_elsewhere: BTreeSet<usize>,
+    /// What `close` goes by.
+    progressed: bool,
+    gone_silent: Option<usize>,
+}
+
+impl Links {
+    pub(crate) fn new(
+        poll: Poll,
+        connections: Vec<(usize, Connection)>,
+        routes: Routes,
+        liveness: Option<Duration>,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut this = Self {
+            links: (0..routes.size).map(|_| None).collect(),
+            routes,
+            poll,
+            events: Events::with_capacity(256),
+            readable: VecDeque::new(),
+            buffer: vec![0; reading::LONGEST_READ],
+            spares: Default::default(),
+            // Envelopes are not stashed, so the engine's bound is the stash's.
+            stash: stash::Stash::new(options.max_in_flight()),
+            clock: liveness::Clock::new(liveness),
+            stall_ends: None,
+            ended_elsewhere: BTreeSet::new(),
+            progressed: false,
+            gone_silent: None,
+        };
+        for (peer, Connection { mut stream, peer: address, output, .. }) in connections {
+            let _ = socket::tune(&stream, liveness);
+            this.poll.registry().reregister(
+                &mut stream,
+                Token(peer),
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
+            let link = this.links[peer].insert(Box::new(Link::new(stream, address)));
+            link.put([&output, &[], &[]], &mut this.spares);
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn rank_and_size(&self) -> (usize, usize) {
+        (self.routes.rank, self.routes.size)
+    }
+
+    /// Makes a `step` on another thread return.
+    pub(crate) fn waker(&self) -> io::Result<Waker> {
+        Waker::new(self.poll.registry(), WAKER)
+    }
+
+    pub(crate) fn send(&mut self, dest: usize, parts: [&[u8]; 2]) {
+        let (len, source) = (parts[0].len() + parts[1].len(), self.routes.rank);
+        let via = self.routes.via(dest);
+        self.put(via, Envelope { kind: Kind::Frames, len, source, dest }, parts);
+        self.stall_ends = self.stall_ends.max(self.blocked_until(via));
+    }
+
+    pub(crate) fn flushed(&self, dest: usize) -> bool {
+        self.blocked_until(self.routes.via(dest)).is_none_or(|end| end <= Instant::now())
+    }
+
+    /// A step on the rank's own thread.
+    pub(crate) fn poll(&mut self, inbox: &mut Inbox<'_>, mut wait: Duration) -> Result<()> {
+        if !self.stash.is_empty() {
+            self.stash.hand_over(inbox, &mut self.spares)?;
+            wait = Duration::ZERO;
+        }
+        if let Some(end) = self.stall_ends {
+            let rest = end.saturating_duration_since(Instant::now());
+            self.stall_ends = (!rest.is_zero()).then_some(end);
+            wait = wait.min(rest);
+        }
+        self.step(&mut Sink::Engine(inbox), wait)?;
+        self.stash.hand_over(inbox, &mut self.spares)
+    }
+
+    /// A step on the deputy's thread. Says whether to go on; an error waits for the rank.
+    pub(crate) fn stand_in(&mut self) -> bool {
+        self.step(&mut Sink::Stash, Duration::MAX).map_err(|error| self.stash.fail(error)).is_ok()
+    }
+
+    /// Writes what can be written, and reads each link that has input once.
+    fn step(&mut self, sink: &mut Sink<'_, '_>, wait: Duration) -> Result<()> {
+        let now = Instant::now();
+        let busy = self.readable.iter().any(|&peer| !self.is_held_up(peer, sink));
+        let until_tick = self.clock.until_tick(now);
+        self.await_events(if busy { Duration::ZERO } else { wait.min(until_tick) })?;
+        for _ in 0..self.readable.len() {
+            let Some(peer) = self.readable.pop_front() else { break };
+            if self.is_held_up(peer, sink) || self.read(peer, sink) {
+                self.readable.push_back(peer);
+            }
+        }
+        if until_tick.is_zero() {
+            self.tick(now);
+        }
+        Ok(())
+    }
+
+    fn await_events(&mut self, wait: Duration) -> Result<()> {
+        match self.poll.poll(&mut self.events, Some(wait)) {
+            Ok(()) => {}
+            Err(why) if why.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            Err(why) => return Err(why.into()),
+        }
+        for event in &self.events {
+            let Token(peer) = event.token();
+            let Some(Some(link)) = self.links.get_mut(peer) else { continue };
+            let hung_up = event.is_read_closed() || event.is_error();
+            if (event.is_readable() || hung_up) && link.cursor.signal(hung_up) {
+                self.readable.push_back(peer);
+            }
+            if event.is_writable() || hung_up {
+                self.progressed |= link.flush(&mut self.spares);
+            }
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, via: usize, envelope: Envelope, [head, rest]: [&[u8]; 2]) {
+        if let Some(link) = &mut self.links[via] {
+            link.put([&envelope.encode(), head, rest], &mut self.spares);
+        }
+    }
+
+    fn blocked_until(&self, via: usize) -> Option<Instant> {
+        Some(self.links[via].as_ref()?.blocked_since()? + STALL)
+    }
+}
