@@ -3,7 +3,7 @@
 #![cfg_attr(not(all(unix, feature = "tcp")), forbid(unsafe_code))]
 
 // Every variable is checked in every build, though only TCP uses most of them.
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "tcp"), allow(dead_code))]
 mod env;
 mod run;
 

@@ -1,6 +1,8 @@
 //! Runs commands under a watchdog, and tells what became of their processes.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub(crate) mod programs;
+
 use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -12,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 pub(crate) const SPMD: &str = env!("CARGO_BIN_EXE_spmd");
 
-const WATCHDOG: Duration = Duration::from_secs(120);
+const WATCHDOG: Duration = Duration::from_secs(60);
 
 /// A command that sees none of the settings or launchers around the test run.
 pub(crate) fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -131,6 +133,21 @@ impl Finished {
         assert_eq!(self.status.code(), Some(code), "{self}");
         assert_eq!(self.stderr.lines().last(), Some(last_line), "{self}");
         self
+    }
+
+    /// Checks that it succeeded, and that worlds of these sizes greeted.
+    #[track_caller]
+    pub(crate) fn greeted(self, sizes: &[usize]) {
+        let mut lines = self.sorted_lines();
+        lines.retain(|line| line.starts_with("rank "));
+        assert_eq!(lines, programs::greetings(sizes), "{self}");
+        self.succeeded();
+    }
+
+    /// Checks that it failed, with these words on standard error.
+    #[track_caller]
+    pub(crate) fn refused(self, words: &str) {
+        assert!(!self.status.success() && self.stderr.contains(words), "no {words:?} in {self}");
     }
 
     pub(crate) fn sorted_lines(&self) -> Vec<&str> {

@@ -14,7 +14,7 @@ use spmd_core::{Error, ErrorKind, Result};
 
 pub(crate) use launcher::Place;
 pub(crate) use values::{Address, Topology};
-#[cfg(false)]
+#[cfg(feature = "tcp")]
 pub(crate) use {launcher::Launcher, nodelist::first_host};
 
 /// Where variables come from: the process, or a test's table.

@@ -14,11 +14,11 @@ pub struct AnyTransport(Backend);
 // Not `Box<dyn Transport>`: a branch that always goes one way is cheaper, and lets calls inline.
 #[allow(clippy::large_enum_variant, reason = "there is one per rank, and a box costs every call")]
 enum Backend {
-    #[allow(dead_code)]
+    #[cfg_attr(all(feature = "mem", not(feature = "tcp")), allow(dead_code))]
     Solo(Solo),
     #[cfg(feature = "mem")]
     Mem(spmd_mem::Mem),
-    #[cfg(false)]
+    #[cfg(feature = "tcp")]
     Tcp(spmd_tcp::Tcp),
 }
 
@@ -28,7 +28,7 @@ macro_rules! forward {
             Backend::Solo($transport) => $call,
             #[cfg(feature = "mem")]
             Backend::Mem($transport) => $call,
-            #[cfg(false)]
+            #[cfg(feature = "tcp")]
             Backend::Tcp($transport) => $call,
         }
     };
@@ -90,7 +90,7 @@ impl fmt::Debug for AnyTransport {
 }
 
 impl AnyTransport {
-    #[cfg(any(false, not(feature = "mem")))]
+    #[cfg(any(feature = "tcp", not(feature = "mem")))]
     pub(super) fn solo() -> Self {
         Self(Backend::Solo(Solo))
     }
@@ -100,7 +100,7 @@ impl AnyTransport {
         Self(Backend::Mem(transport))
     }
 
-    #[cfg(false)]
+    #[cfg(feature = "tcp")]
     pub(super) fn tcp(transport: spmd_tcp::Tcp) -> Self {
         Self(Backend::Tcp(transport))
     }

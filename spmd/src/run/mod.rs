@@ -1,7 +1,7 @@
 //! Runs a program on whichever backend its environment calls for.
 
 mod any;
-#[cfg(false)]
+#[cfg(feature = "tcp")]
 mod process;
 mod solo;
 
@@ -78,13 +78,13 @@ pub fn run_with(
 
     let size = match place {
         None => settings.size,
-        #[cfg(false)]
+        #[cfg(feature = "tcp")]
         Some(place) => match process::Rank::claim(place, &env) {
             Some(rank) => return rank.run(&env, &settings, options, &body),
             // What came with an inherited `SPMD_RANK` is the size of the parent's job.
             None => settings.size.filter(|_| env.text("SPMD_RANK").is_none()),
         },
-        #[cfg(true)]
+        #[cfg(not(feature = "tcp"))]
         Some(Place { launcher, rank, size }) => {
             return Err(refused(crate::env::invalid(format_args!(
                 "this process is rank {rank} of {size}, according to {launcher}, but it was built \

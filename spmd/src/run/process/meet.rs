@@ -2,25 +2,30 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use spmd_core::{Options, Result};
+use spmd_core::{LaunchError, Options, Result};
 use spmd_tcp::{Config, Listener, Tcp, join_transport};
 
-use super::explain;
+#[cfg(unix)]
+use super::exchange::ask_pmi;
 use super::plan::{Plan, Venue, interface};
 use crate::env::{Address, Env, Place, Settings, Topology};
 
 pub(super) fn meet(
-    plan: Plan,
     place: &Place,
     env: &Env,
     settings: &Settings,
     options: &Options,
-) -> Result<Tcp> {
-    let (venue, listener) = match plan {
-        Plan::At(venue) => (venue, None),
-        Plan::AskPmi { one_host } => ask_pmi(one_host, place, env, options)?,
-    };
+) -> Result<Tcp, LaunchError> {
     let Place { launcher, rank, size } = *place;
+    // A user whose job will not start may have installed no logger, so the error says it all.
+    let failed = |error| {
+        let identity = format!("  this is rank {rank} of {size}, according to {launcher}");
+        LaunchError::new(rank, error).with_note(identity)
+    };
+    let (venue, listener) = match Plan::read(place, env, settings).map_err(failed)? {
+        Plan::At(venue) => (venue, None),
+        Plan::AskPmi { one_host } => ask_pmi(one_host, place, env, options).map_err(failed)?,
+    };
     let Venue { address, job, source } = venue;
     log::info!("rank 0 is at {address}, from {source}");
 
@@ -32,13 +37,8 @@ pub(super) fn meet(
         join_transport((address.host.as_str(), address.port), &config.rank(rank).size(size))
     };
     let advice = if settings.address.is_some() { "" } else { "; set SPMD_ADDR to choose another" };
-    transport.map_err(|error| {
-        let whereabouts = format_args!(
-            "this is rank {rank} of {size}, according to {launcher}\n  \
-             rank 0's address is {address}, from {source}{advice}"
-        );
-        explain(error, whereabouts)
-    })
+    let whereabouts = format!("  rank 0's address is {address}, from {source}{advice}");
+    transport.map_err(|error| failed(error).with_note(whereabouts))
 }
 
 fn config(settings: &Settings, options: &Options) -> Config {
@@ -67,9 +67,6 @@ pub(super) fn bind(address: &Address) -> Result<Listener> {
             .or_else(|_| Listener::bind((Ipv4Addr::UNSPECIFIED, port))),
     }
 }
-
-#[cfg(unix)]
-use super::exchange::ask_pmi;
 
 #[cfg(not(unix))]
 fn ask_pmi(_: bool, _: &Place, _: &Env, _: &Options) -> Result<(Venue, Option<Listener>)> {

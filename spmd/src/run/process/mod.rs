@@ -1,6 +1,6 @@
 //! Runs this process as one rank of a job that a launcher started.
 //!
-//! [`plan`] says from the environment where rank 0 is, and [`meet`] goes there.
+//! [`plan`] says from the environment where rank 0 is, and [`mod@meet`] goes there.
 
 #[cfg(unix)]
 mod exchange;
@@ -15,11 +15,11 @@ mod report;
 
 use std::sync::Arc;
 
-use spmd_core::{BoxError, Error, LaunchError, Options, Result, World, launch};
+use spmd_core::{BoxError, LaunchError, Options, World, launch};
 
 use super::AnyTransport;
 use crate::env::{Env, Place, Settings};
-use plan::Plan;
+use meet::meet;
 use report::Reporter;
 
 type Body<'a> = dyn Fn(&mut World<AnyTransport>) -> Result<(), BoxError> + Sync + 'a;
@@ -53,10 +53,12 @@ impl Rank {
         }
         let reporter = Arc::new(Reporter::new(&self.place, env));
         reporter.joining();
-        let transport = self.connect(env, settings, &options).map_err(|error| {
-            reporter.blame(error.culprit());
-            LaunchError::new(rank, error)
-        })?;
+        let transport = match size {
+            1 => AnyTransport::solo(),
+            _ => meet(&self.place, env, settings, &options)
+                .map(AnyTransport::tcp)
+                .inspect_err(|error| reporter.blame(error.culprit()))?,
+        };
         reporter.joined();
         let outcome = launch(vec![transport], options, |world| {
             let reporter = reporter.clone();
@@ -65,23 +67,6 @@ impl Rank {
         });
         // Again, since this also knows who began a failure that has no culprit.
         outcome.map(drop).inspect_err(|error| reporter.blame(error.culprit()))
-    }
-
-    fn connect(&self, env: &Env, settings: &Settings, options: &Options) -> Result<AnyTransport> {
-        if self.place.size == 1 {
-            return Ok(AnyTransport::solo());
-        }
-        let plan = Plan::read(&self.place, env, settings)?;
-        meet::meet(plan, &self.place, env, settings, options).map(AnyTransport::tcp)
-    }
-}
-
-/// The same error with a line more, since a user whose job will not start may have no logger.
-fn explain(error: Error, more: impl std::fmt::Display) -> Error {
-    let explained = Error::new(error.kind(), format_args!("{error}\n  {more}"));
-    match error.culprit() {
-        Some(rank) => explained.with_culprit(rank),
-        None => explained,
     }
 }
 
