@@ -1,0 +1,56 @@
+# Runs an spmd program as four pods, one rank each. Set the image and the command, then:
+#
+#   openssl rand -hex 32 | kubectl create secret generic spmd --from-file=secret=/dev/stdin
+#   kubectl apply -f kubernetes.yaml
+#   kubectl logs -f -l job-name=spmd --prefix
+#
+# For another size, change completions, parallelism and SPMD_SIZE together. For a second job in the
+# same namespace, replace each "spmd" that names the Job or the Service, also in SPMD_ADDR.
+apiVersion: v1
+kind: Service
+metadata:
+  name: spmd
+spec:
+  # Headless: it only gives each pod a name, so that rank 0 is spmd-0.spmd.
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    job-name: spmd
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: spmd
+spec:
+  completionMode: Indexed
+  completions: 4
+  parallelism: 4
+  # A world admits nobody once it has formed, so a restarted rank could only wait.
+  backoffLimit: 0
+  template:
+    spec:
+      subdomain: spmd
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      containers:
+        - name: rank
+          image: registry.example/solver:1.0
+          command: ["/usr/local/bin/solver"]
+          env:
+            - name: SPMD_SIZE
+              value: "4"
+            - name: SPMD_RANK
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+            - name: SPMD_ADDR
+              value: spmd-0.spmd:7000
+            - name: SPMD_SECRET
+              valueFrom:
+                secretKeyRef:
+                  name: spmd
+                  key: secret
+          resources:
+            requests:
+              cpu: "1"
+              memory: 512Mi

@@ -1,0 +1,92 @@
+//! The `cg` example and a few small programs, under real launchers.
+//!
+//! `.ci/launchers` runs these on the login node of the cluster that `.ci/cluster` makes, and names
+//! the programs in variables.
+#![cfg(target_os = "linux")]
+
+mod kubernetes;
+mod mpi;
+mod slurm;
+#[path = "../support/mod.rs"]
+mod support;
+mod torchrun;
+
+use std::process::Command;
+
+use support::{Finished, Running, command, finish};
+
+const SECRET: &str = "known to every rank";
+
+/// What an error says when the ranks are on several hosts with no secret.
+const ASKS_FOR_SECRET: &str = "the same SPMD_SECRET or SPMD_SECRET_FILE";
+
+mod spmd_run {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the cg example: run .ci/launchers"]
+    fn solves() {
+        for size in [1, 2, 3, 8] {
+            assert_solves(&mut support::spmd_run(size), size);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs cargo and the examples: run .ci/launchers"]
+    fn is_a_cargo_runner() {
+        let runner = format!("target.'cfg(all())'.runner=['{}', 'run', '-n', '3']", support::SPMD);
+        let mut cargo = command(env!("CARGO"));
+        cargo.args(["run", "--offline", "-p", "spmd", "--example", "cg", "--config", &runner]);
+        assert_solved(finish(cargo.args(["--", "S"]).current_dir(repository())), 3);
+    }
+}
+
+fn repository() -> &'static std::path::Path {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn provided(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run .ci/launchers"))
+}
+
+/// The command line that solves class S.
+fn cg() -> [String; 2] {
+    [provided("CG"), "S".to_owned()]
+}
+
+/// A command, given as words with spaces between them.
+fn words(program: &str, arguments: &str) -> Command {
+    let mut command = command(program);
+    command.args(arguments.split_whitespace());
+    command
+}
+
+#[track_caller]
+fn assert_solves(launcher: &mut Command, size: usize) {
+    assert_solved(finish(launcher.args(cg())), size);
+}
+
+/// Checks for one world of `size` ranks, whose answer has the very bits that threads give.
+#[track_caller]
+fn assert_solved(run: Finished, size: usize) {
+    let results = |run: Finished| -> Vec<String> {
+        let stdout = run.succeeded().stdout;
+        let wanted = |line: &&str| line.contains("ranks: ") || line.contains("matches NASA");
+        stdout.lines().filter(wanted).map(|line| line.trim_end().to_owned()).collect()
+    };
+    let [program, class] = cg();
+    let on_threads =
+        results(finish(command(program).arg(class).env("SPMD_SIZE", size.to_string())));
+    assert_eq!(on_threads.len(), 2);
+    assert_eq!(results(run), on_threads);
+}
+
+/// Starts jobs of 2 and of 3 ranks whose joining overlaps, since each one's rank 1 comes late.
+#[track_caller]
+fn assert_two_jobs_stay_apart(rank_variable: &str, launcher: impl Fn(usize) -> Command) {
+    let late = format!(r#"[ "${rank_variable}" != 1 ] || sleep 2; exec "$@""#);
+    let start = |size| Running::start(launcher(size).args(["sh", "-c", &late, "sh"]).args(cg()));
+    let (two, three) = (start(2), start(3));
+    assert_solved(two.finish(), 2);
+    assert_solved(three.finish(), 3);
+}

@@ -1,0 +1,103 @@
+//! Open MPI's `mpirun` and MPICH's `mpiexec`.
+
+use std::process::Command;
+
+use crate::support::finish;
+use crate::support::programs::{code_of, greet, greet_around_a_child, program};
+use crate::{
+    ASKS_FOR_SECRET, SECRET, assert_solves, assert_two_jobs_stay_apart, cg, provided, words,
+};
+
+/// Lets Open MPI start as root, and more ranks than there are cores.
+pub(crate) const MPIRUN_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none";
+
+fn mpirun(arguments: &str) -> Command {
+    words(&provided("MPIRUN"), &format!("{MPIRUN_FLAGS} {arguments}"))
+}
+
+fn mpiexec(arguments: &str) -> Command {
+    words(&provided("MPIEXEC"), arguments)
+}
+
+#[test]
+#[ignore = "needs Open MPI: run .ci/launchers"]
+fn mpirun_on_one_host_needs_no_settings_and_keeps_jobs_apart() {
+    assert_two_jobs_stay_apart("OMPI_COMM_WORLD_RANK", |size| {
+        let mut mpirun = mpirun(&format!("-n {size}"));
+        // Two of Open MPI 4 that start at once race to make one session folder.
+        let folder = format!("/run/mpirun-{size}");
+        std::fs::create_dir_all(&folder).unwrap();
+        mpirun.env("OMPI_MCA_orte_tmpdir_base", folder);
+        mpirun
+    });
+}
+
+#[test]
+#[ignore = "needs Open MPI and three hosts: run .ci/launchers"]
+fn mpirun_across_hosts_takes_the_address_and_the_secret() {
+    let mut mpirun = mpirun("-H n01:2,n02,n03 -n 4 -x SPMD_ADDR -x SPMD_SECRET");
+    assert_solves(mpirun.env("SPMD_ADDR", "n01:7000").env("SPMD_SECRET", SECRET), 4);
+}
+
+#[test]
+#[ignore = "needs Open MPI and three hosts: run .ci/launchers"]
+fn mpirun_across_hosts_says_at_once_what_to_set() {
+    finish(mpirun("-H n01,n02,n03 -n 3").args(cg())).refused("-x SPMD_ADDR -x SPMD_SECRET");
+}
+
+#[test]
+#[ignore = "needs Open MPI: run .ci/launchers"]
+fn mpirun_is_not_disturbed_by_a_child_of_a_rank() {
+    let parent = program(greet_around_a_child);
+    finish(mpirun("-n 3").args(parent)).greeted(&[3]);
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_on_one_host_needs_no_settings_and_keeps_jobs_apart() {
+    assert_two_jobs_stay_apart("PMI_RANK", |size| mpiexec(&format!("-n {size}")));
+}
+
+#[test]
+#[ignore = "needs MPICH and three hosts: run .ci/launchers"]
+fn mpiexec_across_hosts_needs_only_the_secret() {
+    assert_solves(mpiexec("-hosts n02,n03,n01 -n 5").env("SPMD_SECRET", SECRET), 5);
+    // Here rank 0 is on the launcher's own host, under a name that is of no use to the others.
+    let mut from_here = mpiexec("-hosts localhost,n01 -iface switch -n 2");
+    assert_solves(from_here.env("SPMD_SECRET", SECRET), 2);
+    finish(mpiexec("-hosts n02,n03,n01 -n 3").args(cg())).refused(ASKS_FOR_SECRET);
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_is_not_disturbed_by_a_child_of_a_rank() {
+    let parent = program(greet_around_a_child);
+    finish(mpiexec("-n 3").args(parent)).greeted(&[3]);
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_allows_one_world_after_another() {
+    let twice = program(|| code_of(spmd::run(greet).and_then(|()| spmd::run(greet))));
+    finish(mpiexec("-n 3").args(twice)).greeted(&[3, 3]);
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_with_a_rank_that_never_comes_times_out() {
+    let mut mpiexec = mpiexec("-n 2 sh -c");
+    mpiexec.args([r#"[ "$PMI_RANK" = 1 ] || exec "$@""#, "sh"]).env("SPMD_TIMEOUT", "1");
+    finish(mpiexec.args(cg())).refused("not every rank reached spmd::run in time");
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_through_a_wrapper_that_closes_the_socket_needs_the_address() {
+    let wrapped = || {
+        let mut mpiexec = mpiexec("-n 2 bash -c");
+        mpiexec.args([r#""$@" {PMI_FD}>&-; exit"#, "bash"]);
+        mpiexec
+    };
+    finish(wrapped().args(cg())).refused("set SPMD_ADDR to do without it");
+    assert_solves(wrapped().env("SPMD_ADDR", "localhost:7001"), 2);
+}

@@ -1,0 +1,98 @@
+//! Slurm, on two nodes.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use crate::mpi::MPIRUN_FLAGS;
+use crate::support::programs::{greet_around_a_child, program};
+use crate::support::{Finished, Running, command, eventually, finish};
+use crate::{
+    ASKS_FOR_SECRET, SECRET, assert_solved, assert_solves, assert_two_jobs_stay_apart, cg,
+    provided, repository, words,
+};
+
+/// Runs `sbatch` to the end of its job, and returns the job's output.
+fn batch(sbatch: &mut Command) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    let id = finish(sbatch.current_dir(&folder)).succeeded().stdout;
+    let id = id.split_whitespace().last().unwrap();
+    // `sbatch --wait` looks only after 2 s, and then after 8 more.
+    let show = || finish(&mut words("scontrol", &format!("show job {id}"))).succeeded();
+    eventually("the job ends", || {
+        let job = show().stdout;
+        job.contains("JobState=COMPLETED") || job.contains("JobState=FAILED")
+    });
+    let stdout = fs::read_to_string(folder.path().join(format!("slurm-{id}.out"))).unwrap();
+    let job = show();
+    assert!(job.stdout.contains("ExitCode=0:0"), "{job}{stdout}");
+    Finished { stdout, ..job }
+}
+
+/// Types `line` into a shell under `srun -n 4 --pty`.
+fn in_srun_shell(line: &str) -> Finished {
+    let mut terminal = command("script");
+    terminal.args(["-qec", r#"srun -N 1 -n 4 --pty sh -c "$LINE""#, "/dev/null"]);
+    // As in an interactive shell, the other tasks have no input and end at once.
+    terminal.env("LINE", format!("[ -t 0 ] || exit 0; {line}")).env("SHELL", "/bin/sh");
+    Running::start(terminal.stdin(Stdio::piped())).finish()
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn srun_on_one_node_needs_no_settings_and_keeps_jobs_apart() {
+    assert_two_jobs_stay_apart("SLURM_PROCID", |size| {
+        words("srun", &format!("-w n01 -N 1 -n {size}"))
+    });
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn srun_on_two_nodes_needs_only_the_secret() {
+    for mpi in ["none", "pmi2"] {
+        let srun = || words("srun", &format!("--mpi={mpi} -N 2 -n 5"));
+        assert_solves(srun().env("SPMD_SECRET", SECRET), 5);
+        finish(srun().args(cg())).refused(ASKS_FOR_SECRET);
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn srun_is_not_disturbed_by_a_child_of_a_rank() {
+    let parent = program(greet_around_a_child);
+    finish(words("srun", "-N 2 -n 3").env("SPMD_SECRET", SECRET).args(parent)).greeted(&[3]);
+}
+
+#[test]
+#[ignore = "needs Slurm and both MPIs: run .ci/launchers"]
+fn mpi_launchers_inside_an_allocation_need_only_the_secret() {
+    for launcher in [format!("{} {MPIRUN_FLAGS}", provided("MPIRUN")), provided("MPIEXEC")] {
+        let mut salloc = words("salloc", &format!("-N 2 -n 4 {launcher} -n 4"));
+        assert_solves(salloc.env("SPMD_SECRET", SECRET), 4);
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn the_batch_script_works_as_it_is() {
+    let script = repository().join("deploy/slurm.sbatch");
+    assert_solved(batch(command("sbatch").arg(script).args(cg())), 8);
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn a_batch_script_without_srun_is_one_process() {
+    // Also when it is submitted from a step, whose variables it then inherits.
+    for (submitter, arguments) in [("sbatch", "-n 4"), ("srun", "-n 1 sbatch -n 4")] {
+        let mut sbatch = words(submitter, arguments);
+        sbatch.args(["--wrap", &cg().join(" ")]).env("SPMD_SIZE", "3");
+        assert_solved(batch(&mut sbatch), 3);
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn in_an_srun_shell_a_program_is_one_process_unless_srun_starts_it() {
+    let cg = cg().join(" ");
+    assert_solved(in_srun_shell(&format!("SPMD_SIZE=3 {cg}")), 3);
+    assert_solved(in_srun_shell(&format!("srun --overlap -n 4 {cg}")), 4);
+}
