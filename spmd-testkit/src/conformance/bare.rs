@@ -1,0 +1,192 @@
+//! The transport on its own, frame by frame.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use super::data::{SEGMENT, SIZES, lengths};
+use super::end::{End, Exit, NAP};
+use super::{Outcome, Rig};
+
+/// More than a kernel takes for a reader that is not reading.
+const BACKLOG: usize = (12 << 20) / SEGMENT;
+/// Long enough for a peer to have fallen asleep.
+const DOZE: Duration = Duration::from_millis(20);
+
+pub(super) fn frames_arrive_as_sent(rig: &Rig<'_>) -> Outcome {
+    const BURST: usize = 200;
+    /// Every length that matters, then a burst of short frames, which a stream cuts anywhere.
+    fn length(number: usize) -> usize {
+        let lengths = lengths(1, SEGMENT);
+        lengths.get(number).map_or(8 + number % 61, |&len| len.min(SEGMENT))
+    }
+    SIZES.into_iter().try_for_each(|size| {
+        rig.ends(size, length, |end| {
+            for _ in 0..BURST / 10 {
+                end.peers().try_for_each(|peer| end.send(peer, 10))?;
+                end.poll(Duration::ZERO)?;
+            }
+            end.peers().try_for_each(|peer| end.receive(peer, BURST))?;
+            // A frame too many would now be one that nobody sent.
+            end.idle(NAP)?;
+            let extra = end.peers().find(|&peer| end.received(peer) > BURST);
+            ensure!(extra.is_none(), "more frames came from {extra:?} than were sent");
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+pub(super) fn a_lone_frame_arrives(rig: &Rig<'_>) -> Outcome {
+    [2, 3].into_iter().try_for_each(|size| {
+        let length = |number| [8, 0, 5000, SEGMENT][number % 4];
+        rig.ends(size, length, move |end| {
+            let (next, previous) = ((end.rank + 1) % size, (end.rank + size - 1) % size);
+            for lap in 0..8 {
+                end.receive(previous, lap + usize::from(end.rank != 0))?;
+                end.send(next, 1)?;
+            }
+            end.receive(previous, 8)?;
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+pub(super) fn poll_returns_with_nothing(rig: &Rig<'_>) -> Outcome {
+    [1, 2].into_iter().try_for_each(|size| {
+        rig.ends(size, short, |end| {
+            let mut before = end.now();
+            for wait in [Duration::ZERO; 100].into_iter().chain([NAP, DOZE]) {
+                end.poll(wait)?;
+                let after = end.now();
+                ensure!(after >= before, "the clock went back by {:?}", before - after);
+                let took = after - std::mem::replace(&mut before, after);
+                ensure!(took < end.patience / 2, "a poll for {wait:?} took {took:?}");
+            }
+            end.idle(DOZE)?;
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+pub(super) fn send_does_not_wait(rig: &Rig<'_>) -> Outcome {
+    rig.ends(2, long, |end| {
+        end.send(1 - end.rank, BACKLOG)?;
+        end.receive(1 - end.rank, BACKLOG)?;
+        Ok(Exit::WithTheRest)
+    })
+}
+
+pub(super) fn flushed_frames_need_no_more_calls(rig: &Rig<'_>) -> Outcome {
+    [1, BACKLOG].into_iter().try_for_each(|count| {
+        let arrived = Arc::new(AtomicBool::new(false));
+        rig.ends(2, if count == 1 { short } else { long }, move |end| {
+            if end.rank == 0 {
+                end.receive(1, count)?;
+                arrived.store(true, SeqCst);
+                return Ok(Exit::WithTheRest);
+            }
+            end.send(0, count)?;
+            end.flush()?;
+            // Where time passes only in polls, so do the other ranks' turns, and none can be away.
+            let before = end.now();
+            thread::sleep(NAP);
+            if end.now() - before >= NAP {
+                while !arrived.load(SeqCst) {
+                    let away = end.now() - before;
+                    ensure!(away < end.patience, "flushed frames had not arrived after {away:?}");
+                    thread::sleep(NAP);
+                }
+            }
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+pub(super) fn an_arrival_ends_the_sleep(rig: &Rig<'_>) -> Outcome {
+    [(2, 0, 1), (2, 1, 0), (3, 1, 2)].into_iter().try_for_each(|(size, sleeper, waker)| {
+        rig.ends(size, short, move |end| {
+            if end.rank == sleeper {
+                end.send(waker, 1)?;
+                end.flush()?;
+                sleep_until(end, "a frame's arrival", |end| end.received(waker) == 1)?;
+            } else if end.rank == waker {
+                end.receive(sleeper, 1)?;
+                end.idle(DOZE)?;
+                end.send(sleeper, 1)?;
+            }
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+pub(super) fn a_flush_ends_the_sleep(rig: &Rig<'_>) -> Outcome {
+    rig.ends(2, long, |end| {
+        if end.rank == 0 {
+            end.receive(1, BACKLOG)?;
+        } else {
+            end.send(0, BACKLOG)?;
+            sleep_until(end, "a flush", End::is_flushed)?;
+        }
+        Ok(Exit::WithTheRest)
+    })
+}
+
+pub(super) fn close_loses_nothing(rig: &Rig<'_>) -> Outcome {
+    const COUNT: usize = 9;
+    [(2, 0), (2, 1), (3, 2)].into_iter().try_for_each(|(size, leaver)| {
+        let length = |number| if number + 1 < COUNT { SEGMENT } else { 8 };
+        rig.ends(size, length, move |end| {
+            if end.rank == leaver {
+                end.peers().try_for_each(|peer| end.send(peer, COUNT))?;
+                return Ok(Exit::Close);
+            }
+            // Closing a socket with unread input resets it, and loses what was on its way out.
+            end.send(leaver, 2)?;
+            end.receive(leaver, COUNT)?;
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+pub(super) fn a_dropped_transport_ends_its_links(rig: &Rig<'_>) -> Outcome {
+    [(2, 0), (2, 1), (3, 2)].into_iter().try_for_each(|(size, victim)| {
+        let length = |number| if number < 3 { 100 } else { SEGMENT };
+        rig.ends(size, length, move |end| {
+            if end.rank == victim {
+                end.idle(DOZE)?;
+                end.peers().try_for_each(|peer| end.send(peer, 3))?;
+                return Ok(Exit::Drop);
+            }
+            end.receive(victim, 3)?;
+            // Rank 0 may have to pass the news on, so it does not sleep long among three.
+            if size == 2 || end.rank != 0 {
+                sleep_until(end, "the end of a link", |end| end.has_ended(victim))?;
+            }
+            end.until("the link was not said to end", |end| end.has_ended(victim))?;
+            end.send(victim, BACKLOG)?;
+            Ok(Exit::WithTheRest)
+        })
+    })
+}
+
+fn short(_: usize) -> usize {
+    16
+}
+
+fn long(_: usize) -> usize {
+    SEGMENT
+}
+
+/// Polls with a long wait, of which none may run out before `done`.
+fn sleep_until(end: &mut End, what: &str, done: impl Fn(&mut End) -> bool) -> Outcome {
+    let (wait, start) = (end.patience / 2, end.now());
+    while !done(end) {
+        let before = end.now();
+        end.poll(wait)?;
+        let after = end.now();
+        ensure!(after - before < wait, "poll slept for all of {wait:?} in spite of {what}");
+        ensure!(after - start < end.patience, "waited {:?} for {what}", after - start);
+    }
+    Ok(())
+}

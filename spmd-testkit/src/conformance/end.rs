@@ -1,0 +1,188 @@
+//! One rank of a bare case. It numbers the frames of each link, so it can check all that arrives.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use spmd_core::Transport;
+use spmd_core::transport::{Bare, Event};
+
+use super::data::bytes;
+use super::watched::Watched;
+use super::{Outcome, Rig};
+
+/// Short, so that a transport which sleeps through arrivals breaks only the clauses on sleep.
+pub(super) const NAP: Duration = Duration::from_millis(2);
+
+pub(super) struct End {
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    pub(super) patience: Duration,
+    bare: Bare<Watched>,
+    /// The length of each link's frame of that number.
+    length: fn(usize) -> usize,
+    links: Vec<Link>,
+    /// How many frames and ends have arrived.
+    events: usize,
+}
+
+/// How a rank goes once its part is done.
+pub(super) enum Exit {
+    /// Polls until all are done, for others may need it to relay, and closes then.
+    WithTheRest,
+    Close,
+    Drop,
+}
+
+#[derive(Clone, Default)]
+struct Link {
+    sent: usize,
+    received: usize,
+    ended: bool,
+}
+
+impl Rig<'_> {
+    pub(super) fn ends(
+        &self,
+        size: usize,
+        length: fn(usize) -> usize,
+        body: impl Fn(&mut End) -> Outcome<Exit> + Send + Sync + 'static,
+    ) -> Outcome {
+        let (patience, done) = (self.patience(), Arc::new(AtomicUsize::new(0)));
+        self.run(size, move |transport| {
+            let (rank, watch) = (transport.rank(), transport.watch());
+            let (bare, links) = (Bare::new(transport), vec![Link::default(); size]);
+            let mut end = End { rank, size, patience, bare, length, links, events: 0 };
+            watch.judge(rank, body(&mut end).and_then(|exit| end.exit(exit, &done)));
+            Ok(())
+        })
+    }
+}
+
+impl End {
+    pub(super) fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+        let rank = self.rank;
+        (0..self.size).filter(move |&peer| peer != rank)
+    }
+
+    pub(super) fn now(&mut self) -> Instant {
+        self.bare.transport().now()
+    }
+
+    pub(super) fn received(&self, source: usize) -> usize {
+        self.links[source].received
+    }
+
+    pub(super) fn has_ended(&self, source: usize) -> bool {
+        self.links[source].ended
+    }
+
+    pub(super) fn is_flushed(&mut self) -> bool {
+        self.peers().all(|peer| self.bare.transport().flushed(peer))
+    }
+
+    /// Sends the link's next `count` frames, and spoils each buffer as soon as it is free.
+    pub(super) fn send(&mut self, dest: usize, count: usize) -> Outcome {
+        for _ in 0..count {
+            let mut payload = self.payload(self.rank, dest, self.links[dest].sent);
+            self.bare.send(dest, &payload)?;
+            payload.fill(0);
+            std::hint::black_box(payload);
+            self.links[dest].sent += 1;
+        }
+        Ok(())
+    }
+
+    pub(super) fn poll(&mut self, wait: Duration) -> Outcome {
+        self.bare.poll(wait)?.into_iter().try_for_each(|event| self.note(event))
+    }
+
+    /// Polls until `source` has delivered `total` frames since the start.
+    pub(super) fn receive(&mut self, source: usize, total: usize) -> Outcome {
+        let done = |end: &mut Self| end.received(source) >= total || end.has_ended(source);
+        let waited = self.until("no more came", done);
+        let got = self.received(source);
+        let tally = format!("got {got} of {total} frames from rank {source}");
+        waited.map_err(|why| format!("{tally}; {why}"))?;
+        ensure!(got >= total, "{tally}, and then the link ended");
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> Outcome {
+        self.until("what was sent did not become flushed", Self::is_flushed)
+    }
+
+    /// Polls for that long.
+    pub(super) fn idle(&mut self, time: Duration) -> Outcome {
+        let end = self.now() + time;
+        self.until("the clock did not advance", |this| this.now() >= end)
+    }
+
+    /// Polls until `done`, or until nothing has arrived for too long.
+    pub(super) fn until(
+        &mut self,
+        otherwise: &str,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> Outcome {
+        let (mut since, mut events) = (self.now(), self.events);
+        while !done(self) {
+            ensure!(self.now() - since < self.patience, "{otherwise} in {:?}", self.patience);
+            self.poll(NAP)?;
+            if std::mem::replace(&mut events, self.events) != events {
+                since = self.now();
+            }
+        }
+        Ok(())
+    }
+
+    fn exit(&mut self, exit: Exit, done: &AtomicUsize) -> Outcome {
+        self.flush()?;
+        done.fetch_add(1, SeqCst);
+        match exit {
+            Exit::Drop => return Ok(()),
+            Exit::Close => {}
+            // A rank that never gets done says why, which stops this one.
+            Exit::WithTheRest => {
+                while done.load(SeqCst) < self.size {
+                    self.poll(NAP)?;
+                }
+            }
+        }
+        Ok(self.bare.transport().close(self.patience)?)
+    }
+
+    fn note(&mut self, event: Event) -> Outcome {
+        let (Event::Frame(source, _) | Event::Ended(source)) = event else { return Ok(()) };
+        ensure!(source < self.size && source != self.rank, "rank {source} was named as a peer");
+        let Link { received: number, ended, .. } = self.links[source];
+        if let Event::Frame(_, payload) = event {
+            ensure!(!ended, "a frame came from rank {source} after its link had ended");
+            ensure!(
+                payload == self.payload(source, self.rank, number),
+                "in place of frame {number} from rank {source} came {}",
+                self.identify(&payload, source, number)
+            );
+            self.links[source].received += 1;
+        } else if std::mem::replace(&mut self.links[source].ended, true) {
+            return Ok(());
+        }
+        self.events += 1;
+        Ok(())
+    }
+
+    fn payload(&self, source: usize, dest: usize, number: usize) -> Vec<u8> {
+        bytes(&[source, dest, number], (self.length)(number))
+    }
+
+    /// Tells a frame that is out of place from one that was changed.
+    fn identify(&self, payload: &[u8], source: usize, due: usize) -> String {
+        let numbers =
+            (due.saturating_sub(64)..due + 64).filter(|&n| (self.length)(n) == payload.len());
+        let senders = || std::iter::once(source).chain(self.peers());
+        let mut frames = numbers.flat_map(|number| senders().map(move |rank| (rank, number)));
+        match frames.find(|&(rank, number)| self.payload(rank, self.rank, number) == payload) {
+            Some((rank, number)) => format!("frame {number} from rank {rank}"),
+            None => format!("{} bytes that nobody sent", payload.len()),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The collectives that move elements without combining them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use super::data::{SIZES, block_lengths, buffer_lengths, same, words};
+use super::{Outcome, Rig};
+
+pub(super) fn barrier_waits_for_all(rig: &Rig<'_>) -> Outcome {
+    SIZES.into_iter().try_for_each(|size| {
+        let entered = Arc::new(AtomicUsize::new(0));
+        rig.world(size, rig.options(), move |world| {
+            for late in 0..size {
+                if world.rank() == late {
+                    world.compute(Duration::from_millis(2))?;
+                }
+                entered.fetch_add(1, SeqCst);
+                world.barrier()?;
+                ensure!(entered.load(SeqCst) >= (late + 1) * size, "left barrier {late} early");
+            }
+            Ok(())
+        })
+    })
+}
+
+pub(super) fn broadcast_copies_the_root(rig: &Rig<'_>) -> Outcome {
+    rig.worlds(|world| {
+        for (turn, len) in buffer_lengths(world.size()).into_iter().enumerate() {
+            let (root, mut buffer) = (turn % world.size(), words(&[world.rank()], len));
+            world.broadcast(root, &mut buffer)?;
+            same("a broadcast", &buffer, &words(&[root], len))?;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn ragged_parts_move(rig: &Rig<'_>) -> Outcome {
+    rig.worlds(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        let lengths = block_lengths(size);
+        // Over the turns, each rank's part has every length, beside parts that are far from it.
+        for turn in 0..lengths.len() {
+            let part = |source: usize, dest: usize| {
+                words(&[source, dest], lengths[(turn + 7 * source + 3 * dest) % lengths.len()])
+            };
+            let from_all = |dest| (0..size).map(|source| part(source, dest)).collect::<Vec<_>>();
+            let (root, ours) =
+                (turn % size, (0..size).map(|dest| part(rank, dest)).collect::<Vec<_>>());
+
+            let gathered = world.gather(root, &ours[root])?;
+            ensure!(gathered == (rank == root).then(|| from_all(root)), "gather {turn} is wrong");
+            let parts = (rank == root).then(|| ours.iter().map(Vec::as_slice).collect());
+            same("a scattered part", &world.scatter(root, parts)?, &part(root, rank))?;
+            same("an all_gather", &world.all_gather(&ours[0])?, &from_all(0))?;
+            same("an all_to_all", &world.all_to_all(&ours)?, &from_all(rank))?;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn equal_blocks_move(rig: &Rig<'_>) -> Outcome {
+    rig.worlds(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        for len in block_lengths(size) {
+            let blocks = |label: &dyn Fn(usize) -> [usize; 2]| {
+                (0..size).map(|other| words(&label(other), len)).collect::<Vec<_>>().concat()
+            };
+            let mut output = vec![0; size * len];
+            world.all_gather_into(&words(&[rank, rank], len), &mut output)?;
+            same("an all_gather_into", &output, &blocks(&|source| [source, source]))?;
+            world.all_to_all_into(&blocks(&|dest| [rank, dest]), &mut output)?;
+            same("an all_to_all_into", &output, &blocks(&|source| [source, rank]))?;
+        }
+        Ok(())
+    })
+}

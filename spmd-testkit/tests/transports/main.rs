@@ -1,0 +1,17 @@
+//! The suite passes plain transports that a stranger might write, and catches broken ones.
+
+#![forbid(unsafe_code)]
+
+mod broken;
+mod channel;
+#[cfg(unix)]
+mod socket;
+
+mod over_channels {
+    spmd_testkit::conformance!(crate::channel::connect);
+}
+
+#[cfg(unix)]
+mod over_unix_sockets {
+    spmd_testkit::conformance!(crate::socket::connect);
+}
