@@ -19,7 +19,7 @@ import report
 from compare import compare
 from libraries import MODES, PEERS, Mpi, Spmd
 from processes import BenchError, say
-from scale import BENCHMARKS, Scale
+from scale import BENCHMARKS, WITH_PEERS, Scale
 from tables import Table
 
 
@@ -74,6 +74,8 @@ def parse() -> argparse.Namespace:
         parser.error("--ranks, --baseline and --svg do not apply to --scale")
     if args.scale and not set(args.cases) <= set(BENCHMARKS):
         parser.error(f"the scale benchmarks are {', '.join(BENCHMARKS)}")
+    if args.scale and not set(args.cases or BENCHMARKS) & set(WITH_PEERS):
+        args.peer = []
     if args.svg and set(args.peer) <= {"mpich"}:
         parser.error("--svg needs Open MPI among the peers")
     args.ranks = sorted(set(args.ranks or (2, 8)))

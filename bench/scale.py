@@ -142,3 +142,4 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "exact-sum": exact_sum,
     "links": slow_links,
 }
+WITH_PEERS = ("startup", "links")
