@@ -1,6 +1,6 @@
 //! Reads the answers of an inquiry, and words the error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -36,11 +36,14 @@ pub(super) fn deadlock(inquiry: &Inquiry) -> Option<Error> {
             }
         }
     }
-    Some(disagreement(&reports).or_else(|| pending_cap(&reports)).unwrap_or_else(|| {
+    let knot = knot(&reports, inquiry.ranks[0]);
+    Some(disagreement(&reports).or_else(|| pending_cap(&reports, &knot)).unwrap_or_else(|| {
         let advice =
             "make sure that every receive has its send, and that all ranks reach every collective";
-        let message =
-            format!("deadlock: these ranks wait only for each other:\n{}{advice}", list(&reports));
+        let message = format!(
+            "deadlock: these ranks wait only for each other:\n{}{advice}",
+            list(&reports, &knot)
+        );
         Error::new(ErrorKind::Deadlock, message)
     }))
 }
@@ -76,7 +79,7 @@ pub(super) fn timeout(
     let message = format!(
         "timed out after {limit:?}, because rank {culprit} {state}\n{}\
          if rank {culprit} is only slow, raise Options::timeout or SPMD_TIMEOUT",
-        list(&waiting)
+        list(&waiting, &BTreeSet::new())
     );
     Error::blaming(culprit, ErrorKind::Timeout, message)
 }
@@ -95,8 +98,40 @@ fn disagreement(reports: &BTreeMap<usize, &Report>) -> Option<Error> {
     None
 }
 
-fn pending_cap(reports: &BTreeMap<usize, &Report>) -> Option<Error> {
-    let (sender, dest, cap) = reports.iter().find_map(|(&rank, report)| match report.obstacle {
+/// Ranks that all wait for each other, directly or not, and for nobody else. The trouble began
+/// among them, and any other rank is stuck only because they are.
+fn knot(reports: &BTreeMap<usize, &Report>, mut rank: usize) -> BTreeSet<usize> {
+    let (mut awaited, mut waiters) = (Edges::new(), Edges::new());
+    for (&rank, report) in reports {
+        for &peer in &report.waits_for {
+            awaited.entry(rank).or_default().push(peer as usize);
+            waiters.entry(peer as usize).or_default().push(rank);
+        }
+    }
+    // Each round starts from a rank that reaches fewer others. Taking the farthest keeps them few.
+    loop {
+        let ((ahead, all), (_, behind)) = (reach(&awaited, rank), reach(&waiters, rank));
+        match ahead.into_iter().rfind(|peer| !behind.contains(peer)) {
+            Some(farther) => rank = farther,
+            None => return all,
+        }
+    }
+}
+
+type Edges = BTreeMap<usize, Vec<usize>>;
+
+/// The ranks that can be reached from one: nearest first, and as a set.
+fn reach(edges: &Edges, start: usize) -> (Vec<usize>, BTreeSet<usize>) {
+    let (mut order, mut seen, mut next) = (vec![start], BTreeSet::from([start]), 0);
+    while let Some(rank) = order.get(next) {
+        order.extend(edges.get(rank).into_iter().flatten().filter(|&&peer| seen.insert(peer)));
+        next += 1;
+    }
+    (order, seen)
+}
+
+fn pending_cap(reports: &BTreeMap<usize, &Report>, knot: &BTreeSet<usize>) -> Option<Error> {
+    let (sender, dest, cap) = knot.iter().find_map(|&rank| match reports.get(&rank)?.obstacle {
         Obstacle::MaxPending { dest, limit } => Some((rank, dest, Cap::Messages(limit))),
         Obstacle::MaxPendingBytes { dest, limit } => Some((rank, dest, Cap::Bytes(limit))),
         Obstacle::Peers | Obstacle::Transport => None,
@@ -104,15 +139,16 @@ fn pending_cap(reports: &BTreeMap<usize, &Report>) -> Option<Error> {
     let message = format!(
         "rank {sender} is held by the {cap} of rank {dest}, and the ranks can get no further:\n{}\
          receive sooner, use send_recv for an exchange, or raise the limit",
-        list(reports)
+        list(reports, knot)
     );
     Some(Error::blaming(sender, ErrorKind::PendingCap, message))
 }
 
-/// One line for each rank: its call, and whom it waits for.
-fn list(reports: &BTreeMap<usize, &Report>) -> String {
-    let mut text = String::new();
-    for (rank, report) in reports.iter().take(LISTED) {
+/// One line for each rank: its call, and whom it waits for. Those of the knot come first.
+fn list(reports: &BTreeMap<usize, &Report>, knot: &BTreeSet<usize>) -> String {
+    let (mut text, mut ranks) = (String::new(), Vec::from_iter(reports));
+    ranks.sort_by_key(|(rank, _)| !knot.contains(rank));
+    for (rank, report) in ranks.into_iter().take(LISTED) {
         let whom = match report.waits_for[..] {
             [peer] => format!("rank {peer}"),
             [a, b] => format!("ranks {a} and {b}"),
