@@ -112,7 +112,7 @@ impl<'b> Arrivals<'_, 'b> {
                 if bytes.len() > wire::MAX_SITE || sites.len() >= u8::MAX.into() {
                     return Err(malformed());
                 }
-                sites.push(printable(bytes, false));
+                sites.push(wire::start_of(&printable(bytes, false), wire::MAX_SITE).into());
             }
             Kind::Query => engine.diagnosis.asked_by(from),
             Kind::Moving => engine.diagnosis.moving_to(from),

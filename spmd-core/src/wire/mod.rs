@@ -10,7 +10,7 @@ mod signature;
 pub(crate) use header::{HEADER, Header, Kind, Limits, Refund};
 pub(crate) use notice::{
     Obstacle, Record, Report, Tally, decode_failure, decode_goodbye, encode_failure,
-    encode_goodbye, printable,
+    encode_goodbye, printable, start_of,
 };
 pub(crate) use signature::{Collective, Element, Signature, WHOLE_WORLD};
 

@@ -93,7 +93,7 @@ impl Report {
 
     pub(crate) fn decode(bytes: &[u8], size: usize) -> Option<Self> {
         let mut input = Reader(bytes);
-        let call = printable(input.text(MAX_SITE)?, false);
+        let call = input.text(MAX_SITE, false)?;
         let idle = Duration::from_micros(input.get()?);
         let obstacle = match (input.get::<u8>()?, input.get()?, input.get()?) {
             (0, ..) => Obstacle::Peers,
@@ -150,7 +150,7 @@ pub(crate) fn decode_failure(bytes: &[u8], size: usize) -> Option<Error> {
     // These list the ranks' calls, one to a line.
     use ErrorKind::{Deadlock, Mismatch, PendingCap, Timeout};
     let lines = matches!(kind, Mismatch | Deadlock | PendingCap | Timeout);
-    let mut error = Error::new(kind, printable(input.text(MAX_CAUSE)?, lines));
+    let mut error = Error::new(kind, input.text(MAX_CAUSE, lines)?);
     error = culprit.into_iter().fold(error, Error::with_culprit);
     error = origin.into_iter().fold(error, Error::with_origin);
     input.0.is_empty().then_some(error)
@@ -170,6 +170,13 @@ pub(crate) fn printable(bytes: &[u8], keep_line_breaks: bool) -> String {
     text
 }
 
+/// As much of a text as fits in `limit` bytes. Escaping can make one six times as long, so this
+/// comes after that.
+pub(crate) fn start_of(text: &str, limit: usize) -> &str {
+    let end = (0..=limit.min(text.len())).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or_default()]
+}
+
 #[derive(Default)]
 struct Writer(Vec<u8>);
 
@@ -185,8 +192,7 @@ impl Writer {
     }
 
     fn text(&mut self, text: &str, limit: usize) -> &mut Self {
-        let end = (0..=limit.min(text.len())).rfind(|&end| text.is_char_boundary(end));
-        self.list(&text.as_bytes()[..end.unwrap_or_default()])
+        self.list(start_of(text, limit).as_bytes())
     }
 
     fn records(&mut self, records: &[Record]) -> &mut Self {
@@ -200,7 +206,7 @@ impl Writer {
 
 struct Reader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl Reader<'_> {
     fn get<P: Pod>(&mut self) -> Option<P> {
         self.0.split_off(..size_of::<P>()).map(bytemuck::pod_read_unaligned)
     }
@@ -209,16 +215,17 @@ impl<'a> Reader<'a> {
         (0..self.get::<u32>()?).map(|_| self.get()).collect()
     }
 
-    fn text(&mut self, limit: usize) -> Option<&'a [u8]> {
+    fn text(&mut self, limit: usize, keep_line_breaks: bool) -> Option<String> {
         let len = self.get::<u32>()? as usize;
-        self.0.split_off(..len).filter(|_| len <= limit)
+        let bytes = self.0.split_off(..len).filter(|_| len <= limit)?;
+        Some(start_of(&printable(bytes, keep_line_breaks), limit).into())
     }
 
     fn records(&mut self) -> Option<Vec<Record>> {
         (0..self.get::<u8>()?)
             .map(|_| {
                 let signature = self.get()?;
-                Some(Record { signature, site: printable(self.text(MAX_SITE)?, false) })
+                Some(Record { signature, site: self.text(MAX_SITE, false)? })
             })
             .collect()
     }
