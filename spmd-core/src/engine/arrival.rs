@@ -200,7 +200,8 @@ impl Engine {
         let key = Key::new(from, &header.signature);
         let peer = self.peers.at(from);
         let offer = peer.offer.take();
-        if offer.is_some_and(|offer| (offer.key, offer.total) != (key, header.total)) {
+        let sent = (key, header.signature.element, header.total);
+        if offer.is_some_and(|offer| (offer.key, offer.element, offer.total) != sent) {
             return Err(Error::protocol(from, "another message than it offered"));
         }
         let asked_for = offer.is_some_and(|offer| offer.granted);
@@ -225,7 +226,8 @@ impl Engine {
             return Err(Error::protocol(from, "an offer out of place"));
         }
         let key = Key::new(from, &header.signature);
-        peer.offer = Some(Offer { key, total: header.total, granted: false });
+        let element = header.signature.element;
+        peer.offer = Some(Offer { key, element, total: header.total, granted: false });
         // The sender is out of credit, so it gets all that it is owed.
         self.peers.owe_reply(from);
         Ok(())

@@ -5,7 +5,7 @@ use std::panic::Location;
 use super::PeerLimits;
 use super::credit::{Inbound, Outbound};
 use super::mailbox::Key;
-use crate::wire::{Limits, Record, Signature, Tally};
+use crate::wire::{Element, Limits, Record, Signature, Tally};
 
 pub(super) struct Peers {
     standing: Vec<Standing>,
@@ -53,6 +53,7 @@ pub(super) struct Arriving {
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
     pub(super) key: Key,
+    pub(super) element: Element,
     pub(super) total: u64,
     /// Whether a receive has taken it up. If not, it is the last of its queue in the mailbox.
     pub(super) granted: bool,
