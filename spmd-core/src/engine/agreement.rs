@@ -14,12 +14,17 @@ const REMEMBERED: usize = 16;
 
 /// The latest collectives that this rank finished without hearing from every other.
 #[derive(Default)]
-pub(super) struct History(VecDeque<Request>);
+pub(super) struct History {
+    /// Those that it tells others of.
+    open: VecDeque<Request>,
+    /// Those that all have got past since. A stray frame of one can still be on its way.
+    settled: VecDeque<Request>,
+}
 
 impl History {
     /// Newest first.
     pub(super) fn records(&self, most: usize) -> Vec<Record> {
-        self.0.iter().rev().take(most).map(Request::record).collect()
+        self.open.iter().rev().take(most).map(Request::record).collect()
     }
 
     pub(super) fn all(&self) -> Vec<Record> {
@@ -28,32 +33,46 @@ impl History {
 
     /// Whether this rank is known to have finished the collective that holds that turn.
     pub(super) fn has_passed(&self, other: &Signature) -> bool {
-        self.0.iter().any(|past| reaches(&past.signature, other))
+        self.past().any(|past| reaches(&past.signature, other))
     }
 
     /// This rank's call in that turn, be it the current one.
     fn turn_of<'a>(&'a self, current: &'a Request, other: &Signature) -> Option<&'a Request> {
-        let mut calls = self.0.iter().chain([current]);
+        let mut calls = self.past().chain([current]);
         calls.find(|call| call.signature.is_collective() && call.signature.same_turn(other))
+    }
+
+    fn past(&self) -> impl Iterator<Item = &Request> {
+        self.settled.iter().chain(&self.open)
+    }
+
+    fn add(&mut self, request: &Request) {
+        if !request.signature.is_unanimous() {
+            return remember(&mut self.open, request);
+        }
+        self.open.retain(|past| {
+            let settles = past.signature.group == request.signature.group;
+            if settles {
+                remember(&mut self.settled, past);
+            }
+            !settles
+        });
     }
 }
 
 impl Engine {
     pub(super) fn finish_collective(&mut self, request: &Request) -> Result<()> {
         let ours = &request.signature;
+        // Within the group, `ours` says all that the history would.
+        let is_stray = |theirs: &Signature| match theirs.group == ours.group {
+            true => reaches(ours, theirs),
+            false => self.history.has_passed(theirs),
+        };
         let mut held = self.mailbox.collectives();
-        if let Some((source, header)) = held.find(|(_, header)| reaches(ours, &header.signature)) {
+        if let Some((source, header)) = held.find(|(_, header)| is_stray(&header.signature)) {
             return Err(self.mismatch_with(request, source, header));
         }
-        let history = &mut self.history.0;
-        if ours.is_unanimous() {
-            history.retain(|past| past.signature.group != ours.group);
-        } else {
-            if history.len() == REMEMBERED {
-                history.pop_front();
-            }
-            history.push_back(*request);
-        }
+        self.history.add(request);
         Ok(())
     }
 
@@ -110,16 +129,9 @@ impl Engine {
             .get(source)
             .and_then(|peer| peer.sites.get(usize::from(header.site).checked_sub(1)?));
         let site = site.map_or("an unknown line", String::as_str).into();
-        let ours = self.history.turn_of(request, &header.signature).unwrap_or(request);
-        let ours = match ours.signature.is_collective() {
-            true => ours,
-            false => self
-                .history
-                .0
-                .iter()
-                .find(|past| past.signature.is_after(&header.signature))
-                .unwrap_or(ours),
-        };
+        let theirs = &header.signature;
+        let later = || self.history.past().find(|past| past.signature.is_after(theirs));
+        let ours = self.history.turn_of(request, theirs).or_else(later).unwrap_or(request);
         mismatch(
             (self.rank, &ours.record()),
             (source, &Record { signature: header.signature, site }),
@@ -152,4 +164,11 @@ pub(super) fn mismatch(a: (usize, &Record), b: (usize, &Record)) -> Error {
 /// Whether a rank that has finished `ours` is past the turn of `other`.
 fn reaches(ours: &Signature, other: &Signature) -> bool {
     ours.same_turn(other) || ours.is_after(other)
+}
+
+fn remember(calls: &mut VecDeque<Request>, request: &Request) {
+    if calls.len() == REMEMBERED {
+        calls.pop_front();
+    }
+    calls.push_back(*request);
 }
