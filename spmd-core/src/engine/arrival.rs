@@ -78,6 +78,17 @@ impl Receiver for Arrivals<'_, '_> {
     fn finish(&mut self, from: usize) {
         self.engine.peers.at(from).tally.taken += 1;
     }
+
+    /// A probe claims nothing, and nor does a receive that began after the frame did. On a slow
+    /// link, they must not time out while their message is coming.
+    fn buffering(&mut self, from: usize, header: &Header) {
+        let wanted = Key::new(from, &header.signature) == Key::new(from, &self.request.signature);
+        let awaited = self.recvs.is_empty() || self.recvs.iter().any(|r| r.source == from);
+        if header.is_segment() && wanted && awaited {
+            self.engine.patience.moved();
+            self.engine.diagnosis.moving_from(from);
+        }
+    }
 }
 
 impl<'b> Arrivals<'_, 'b> {

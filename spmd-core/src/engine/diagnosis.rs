@@ -39,6 +39,8 @@ pub(super) struct Diagnosis {
     answers: Vec<(usize, Report)>,
     /// Peers that have said that our message is reaching them.
     reached: BTreeSet<usize>,
+    /// The peer of whose awaited frame a part has just been buffered.
+    trickling: Option<usize>,
 }
 
 /// The slow side of one wait.
@@ -76,6 +78,10 @@ impl Diagnosis {
         }
     }
 
+    pub(super) fn moving_from(&mut self, peer: usize) {
+        self.trickling = Some(peer);
+    }
+
     pub(super) fn moving_to(&mut self, peer: usize) {
         self.reached.insert(peer);
     }
@@ -100,11 +106,13 @@ impl Call<'_> {
                 self.engine.emit(self.link, asker, Header::new(Kind::Report), &report);
             }
         }
-        let mut slow = moving.iter().filter(|receive| receive.is_under_way()).peekable();
+        let under_way = moving.iter().filter(|receive| receive.is_under_way());
+        let trickling = self.engine.diagnosis.trickling.take();
+        let mut slow = under_way.map(|receive| receive.source).chain(trickling).peekable();
         if slow.peek().is_some() && now - *wait.timers.reassured.get_or_insert(now) >= REASSURE {
             wait.timers.reassured = Some(now);
-            for receive in slow {
-                self.engine.emit(self.link, receive.source, Header::new(Kind::Moving), &[]);
+            for source in slow {
+                self.engine.emit(self.link, source, Header::new(Kind::Moving), &[]);
             }
         }
     }

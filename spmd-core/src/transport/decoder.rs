@@ -69,9 +69,13 @@ impl Decoder {
                     None => None,
                 }
             }
-            Some(Partial::Buffered { buffer, missing, .. }) => {
+            Some(Partial::Buffered { header, buffer, missing }) => {
                 let start = buffer.len() - *missing;
-                Some((stream.read(&mut buffer[start..])?, missing))
+                let len = stream.read(&mut buffer[start..])?;
+                if (1..*missing).contains(&len) {
+                    receiver.buffering(from, header);
+                }
+                Some((len, missing))
             }
             _ => None,
         };
@@ -142,8 +146,11 @@ impl Decoder {
                 *missing -= piece.len();
                 *missing
             }
-            Partial::Buffered { buffer, missing, .. } => {
+            Partial::Buffered { header, buffer, missing } => {
                 let piece = take(bytes, *missing);
+                if piece.len() < *missing {
+                    receiver.buffering(from, header);
+                }
                 let start = buffer.len() - *missing;
                 buffer[start..][..piece.len()].copy_from_slice(piece);
                 *missing -= piece.len();

@@ -36,6 +36,8 @@ pub(crate) trait Receiver {
     fn filled(&mut self, _from: usize, _len: usize) {}
     fn feed(&mut self, _from: usize, _bytes: &[u8]) {}
     fn finish(&mut self, _from: usize) {}
+    /// Some more of a frame that nobody claimed has come, but not all of it.
+    fn buffering(&mut self, _from: usize, _header: &Header) {}
 }
 
 impl<'a> Inbox<'a> {

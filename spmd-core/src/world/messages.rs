@@ -102,7 +102,9 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Probe", alias = "MPI_ANY_TAG")]
     #[track_caller]
     pub fn probe(&mut self, source: Option<usize>, tag: Option<u32>) -> Result<Status> {
-        self.call("probe", 0, Element::BYTE, |call, scope| wait_for(call, scope, source, tag))
+        self.call("probe", tag.unwrap_or_default(), Element::BYTE, |call, scope| {
+            wait_for(call, scope, source, tag)
+        })
     }
 
     /// As [`probe`](Self::probe), but it never waits.
