@@ -1,7 +1,12 @@
 //! Tests of the simulator, and of the engine under it. They are inside the crate because they give
 //! ranks unequal options, slow the network down and read the clock.
 
+mod flaw;
+mod program;
+mod random;
+mod run;
 mod simulator;
+mod steps;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;

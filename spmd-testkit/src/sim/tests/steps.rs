@@ -1,0 +1,278 @@
+//! Takes one step of a random program, and compares what comes out with the serial answer.
+
+use bytemuck::Pod;
+use spmd_core::op::{Max, Op};
+use spmd_core::{ErrorKind, Result, World};
+
+use super::program::{Element, Kind, Limits, Step, below};
+use crate::Sim;
+
+/// Any step but a split. `limits` are those of the group's ranks, and `tag` is this step's alone.
+/// Returns whether every answer was right.
+pub(super) fn take(
+    world: &mut World<Sim>,
+    step: &Step,
+    tag: u32,
+    limits: &[Limits],
+) -> Result<bool> {
+    let at = Place { step, tag, limits, rank: world.rank(), size: world.size() };
+    match step.element {
+        Element::U32 => at.take::<u32>(world),
+        Element::I32 => at.take::<i32>(world),
+        Element::Triple => at.take::<[u8; 3]>(world),
+    }
+}
+
+struct Place<'a> {
+    step: &'a Step,
+    tag: u32,
+    limits: &'a [Limits],
+    rank: usize,
+    size: usize,
+}
+
+impl Place<'_> {
+    fn take<E: Pod + Ord>(&self, world: &mut World<Sim>) -> Result<bool> {
+        match self.step.kind {
+            Kind::Shift => self.shift::<E>(world),
+            Kind::Pairs => self.pairs::<E>(world),
+            Kind::Burst => self.burst::<E>(world),
+            Kind::Funnel => self.funnel::<E>(world),
+            Kind::AllReduce
+            | Kind::ReduceScatter
+            | Kind::Scan
+            | Kind::ExclusiveScan
+            | Kind::Reduce => match self.step.builtin {
+                true => self.reduction(world, Max, E::max),
+                false => self.reduction::<E>(world, mix, mix),
+            },
+            _ => self.movement::<E>(world),
+        }
+    }
+
+    fn reduction<E: Pod + Eq>(
+        &self,
+        world: &mut World<Sim>,
+        op: impl Op<E>,
+        serial: fn(E, E) -> E,
+    ) -> Result<bool> {
+        let Self { rank, size, .. } = *self;
+        let block = self.step.len.div_ceil(size);
+        let len = if self.step.kind == Kind::ReduceScatter { block * size } else { self.step.len };
+        let input = |rank| self.data::<E>(rank, 0, len);
+        let over = |ranks: usize| tree(0, ranks, &input, serial);
+        let (mut buffer, root, first) = (input(rank), self.root(), self.data(0, 1, 1)[0]);
+        Ok(match self.step.kind {
+            Kind::AllReduce if len == 1 => [world.all_reduce_scalar(buffer[0], op)?] == *over(size),
+            Kind::AllReduce => world.all_reduce(&mut buffer, op).map(|()| buffer == over(size))?,
+            Kind::Scan => world.scan(&mut buffer, op).map(|()| buffer == over(rank + 1))?,
+            Kind::ExclusiveScan => {
+                world.exclusive_scan(&mut buffer, first, op)?;
+                buffer == if rank == 0 { vec![first; len] } else { over(rank) }
+            }
+            Kind::Reduce => {
+                world.reduce(root, &mut buffer, op)?;
+                buffer == if rank == root { over(size) } else { input(rank) }
+            }
+            _ => {
+                let mut output = vec![first; block];
+                world.reduce_scatter(&buffer, &mut output, op)?;
+                output == over(size)[rank * block..][..block]
+            }
+        })
+    }
+
+    fn movement<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+        let (rank, ranks, root, len) = (self.rank, 0..self.size, self.root(), self.step.len);
+        let parts_for = |to| ranks.clone().map(|from| self.part::<E>(from, to)).collect::<Vec<_>>();
+        let parts_of = |from| ranks.clone().map(|to| self.part::<E>(from, to)).collect::<Vec<_>>();
+        let blocks_for = |to| ranks.clone().flat_map(move |from| self.data::<E>(from, to, len));
+        let values = || ranks.clone().map(|from| self.value(from)).collect::<Vec<_>>();
+        let output = || vec![E::zeroed(); len * self.size];
+        Ok(match self.step.kind {
+            Kind::Barrier => world.barrier().map(|()| true)?,
+            Kind::Broadcast => {
+                let mut buffer = self.data::<E>(rank, 0, len);
+                world.broadcast(root, &mut buffer)?;
+                buffer == self.data(root, 0, len)
+            }
+            Kind::Gather => {
+                world.gather(root, &self.part(rank, 0))? == (rank == root).then(|| parts_for(0))
+            }
+            Kind::AllGather => world.all_gather(&self.part::<E>(rank, 0))? == parts_for(0),
+            Kind::Scatter => {
+                let parts = if rank == root { parts_of(root) } else { Vec::new() };
+                let parts = Some(parts.iter().map(Vec::as_slice).collect());
+                world.scatter(root, parts)? == self.part(root, rank)
+            }
+            Kind::AllToAll => world.all_to_all::<E>(parts_of(rank))? == parts_for(rank),
+            Kind::AllGatherInto => {
+                let mut output = output();
+                world.all_gather_into(&self.data(rank, 0, len), &mut output)?;
+                output.into_iter().eq(blocks_for(0))
+            }
+            Kind::AllToAllInto => {
+                let input: Vec<E> = ranks.clone().flat_map(|to| self.data(rank, to, len)).collect();
+                let mut output = output();
+                world.all_to_all_into(&input, &mut output)?;
+                output.into_iter().eq(blocks_for(rank))
+            }
+            Kind::ExactSum => {
+                // The large terms cancel, and would swallow the small ones in any other sum.
+                let small = |rank| f64::from(self.data::<u32>(rank, 0, 1)[0]);
+                let large = if rank == 0 { -1e30 } else { 0.0 };
+                let also = if rank == self.size - 1 { 1e30 } else { 0.0 };
+                world.exact_sum([large, small(rank), also])? == ranks.map(small).sum::<f64>()
+            }
+            Kind::AllGatherValue => world.all_gather_value(&self.value(rank))? == values(),
+            Kind::GatherValue => {
+                world.gather_value(root, &self.value(rank))? == (rank == root).then(values)
+            }
+            Kind::BroadcastValue => {
+                world.broadcast_value(root, Some(self.value(rank)))? == self.value(root)
+            }
+            other => unreachable!("{other:?} is taken elsewhere"),
+        })
+    }
+
+    fn shift<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+        let Self { rank, size, tag, .. } = *self;
+        let (dest, source) = ((rank + self.root()) % size, (rank + size - self.root()) % size);
+        let mut buffer = vec![E::zeroed(); self.step.len];
+        let len = world.send_recv(dest, source, tag, &self.part(rank, dest), &mut buffer)?;
+        Ok(buffer[..len] == self.part(source, rank))
+    }
+
+    fn pairs<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+        let (mut rng, tag, mut right) = (self.step.rng(0, 0), self.tag, true);
+        for index in 0..2 * self.size {
+            let (from, to, way) =
+                (below(&mut rng, self.size), below(&mut rng, self.size), rng.u8(..6));
+            if from == to || (self.rank != from && self.rank != to) {
+                continue;
+            }
+            let message = self.part::<E>(index, to);
+            right &= match (self.rank == from, way) {
+                (true, 0) => world.send_value(to, tag, &self.value(index)).map(|()| true)?,
+                (true, _) => world.send(to, tag, &message).map(|()| true)?,
+                (false, 0) => world.recv_value::<String>(from, tag)? == self.value(index),
+                (false, _) => self.receive(world, from, way, &message)?,
+            };
+        }
+        Ok(right)
+    }
+
+    fn receive<E: Pod + Eq>(
+        &self,
+        world: &mut World<Sim>,
+        from: usize,
+        way: u8,
+        message: &[E],
+    ) -> Result<bool> {
+        let mut buffer = vec![E::zeroed(); message.len() + 1];
+        let refusal = |result: Result<usize>, kind| match result {
+            Err(error) if error.kind() == kind => Ok(true),
+            other => other.map(|_| false),
+        };
+        let before = match way {
+            1 => return Ok(world.recv::<E>(from, self.tag)? == message),
+            2 => match world.probe(Some(from), Some(self.tag)) {
+                Ok(status) => (status.source(), status.bytes()) == (from, size_of_val(message)),
+                // A probe does not fail the world, so it is left to the receive to do that.
+                Err(_) => false,
+            },
+            3 => {
+                // Only so many times, because a rank that keeps polling never counts as waiting.
+                let mut polls = (0..40).map(|_| world.try_probe(Some(from), Some(self.tag)));
+                let status = polls.find_map(|status| status.ok()?);
+                status.is_none_or(|status| status.bytes() == size_of_val(message))
+            }
+            4 if !message.is_empty() => {
+                let short = &mut buffer[..message.len() - 1];
+                refusal(world.recv_into(from, self.tag, short), ErrorKind::InvalidArgument)?
+            }
+            _ => refusal(world.recv_into(from, self.tag, &mut [0.0f64]), ErrorKind::Mismatch)?,
+        };
+        let len = world.recv_into(from, self.tag, &mut buffer)?;
+        Ok(before && buffer[..len] == *message)
+    }
+
+    fn burst<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+        let messages = |from: usize, to: usize| {
+            let count = self.limits[to].messages.min(3);
+            let len = self.step.len.min(self.limits[to].bytes / count / size_of::<E>());
+            (0..count as u32).map(move |index| (index, self.data::<E>(from, index as usize, len)))
+        };
+        let (rank, mut right) = (self.rank, true);
+        for to in 0..self.size {
+            messages(rank, to)
+                .try_for_each(|(index, data)| world.send(to, self.tag + index, &data))?;
+        }
+        for from in 0..self.size {
+            for (index, data) in messages(from, rank).rev() {
+                right &= world.recv::<E>(from, self.tag + index)? == data;
+            }
+        }
+        Ok(right)
+    }
+
+    fn funnel<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+        let (root, each) = (self.root(), 1 + self.step.salt as usize % 4);
+        if self.rank != root {
+            (0..each).try_for_each(|index| {
+                world.send::<E>(root, self.tag, &self.part(self.rank, index))
+            })?;
+            return Ok(true);
+        }
+        let (mut taken, mut right) = (vec![0; self.size], true);
+        for _ in 0..each * (self.size - 1) {
+            let (from, message) = world.recv_any::<E>(self.tag)?;
+            right &= taken[from] < each && message == self.part(from, taken[from]);
+            taken[from] += 1;
+        }
+        Ok(right)
+    }
+
+    fn root(&self) -> usize {
+        self.step.root % self.size
+    }
+
+    fn data<E: Pod>(&self, from: usize, to: usize, len: usize) -> Vec<E> {
+        let mut data = vec![E::zeroed(); len];
+        self.step.rng(from, to).fill(bytemuck::cast_slice_mut(&mut data));
+        data
+    }
+
+    /// Of a length that differs from pair to pair.
+    fn part<E: Pod>(&self, from: usize, to: usize) -> Vec<E> {
+        let len = self.step.len;
+        self.data(from, to, [len, len, len / 7, 0][usize::from(self.step.rng(to, from).u8(..4))])
+    }
+
+    fn value(&self, from: usize) -> String {
+        format!("{:x}", self.step.rng(from, 0).u16(..)).repeat(self.part::<u8>(from, 0).len())
+    }
+}
+
+/// The reduction tree, as the documentation of `op` states it.
+fn tree<E: Copy>(
+    lo: usize,
+    hi: usize,
+    input: &dyn Fn(usize) -> Vec<E>,
+    op: fn(E, E) -> E,
+) -> Vec<E> {
+    if hi - lo == 1 {
+        return input(lo);
+    }
+    let mid = lo + (hi - lo).next_power_of_two() / 2;
+    let (left, right) = (tree(lo, mid, input, op), tree(mid, hi, input, op));
+    left.into_iter().zip(right).map(|(a, b)| op(a, b)).collect()
+}
+
+/// Neither commutes nor associates, so any other order shows.
+fn mix<E: Pod>(mut a: E, b: E) -> E {
+    for (a, b) in bytemuck::bytes_of_mut(&mut a).iter_mut().zip(bytemuck::bytes_of(&b)) {
+        *a = a.wrapping_mul(3).wrapping_add(b.rotate_left(3));
+    }
+    a
+}
