@@ -1,4 +1,29 @@
 //! Message passing for Rust programs that run as N ranks, on threads or over TCP.
+//!
+//! ```
+//! use spmd::op::Sum;
+//!
+//! fn main() -> Result<(), spmd::LaunchError> {
+//!     spmd::run(|world| {
+//!         let total = world.all_reduce_scalar(world.rank() as f64, Sum)?;
+//!         println!("rank {} of {} has {total}", world.rank(), world.size());
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! That binary runs on threads under `cargo run`, and as processes under `spmd run`, `mpirun`,
+//! `srun` or `torchrun`, with the same answers bit for bit.
+//!
+//! [`World`] has every call, and [`op`] the operators. [`run`] chooses the backend from the
+//! environment; `mem::launch`, `tcp::listen` and `tcp::join` choose it in code. A dead, stuck or
+//! mistaken rank is an [`Error`] that names it.
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `mem` | on | Ranks as threads |
+//! | `tcp` | on | Ranks as processes |
+//! | `serde` | off | `World::send_value` and its kin |
 
 #![cfg_attr(not(all(unix, feature = "tcp")), forbid(unsafe_code))]
 
@@ -18,3 +43,16 @@ pub use spmd_mem as mem;
 #[cfg(feature = "tcp")]
 #[doc(inline)]
 pub use spmd_tcp as tcp;
+
+/// Runs the code in the manual as tests.
+#[cfg(all(doctest, feature = "mem", feature = "tcp"))]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../../docs/guarantees.md")]
+    mod guarantees {}
+    #[doc = include_str!("../../docs/transports.md")]
+    mod transports {}
+}
