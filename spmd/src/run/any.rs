@@ -1,4 +1,4 @@
-//! One transport type for every backend that [`run`](super::run) may choose.
+//! One transport type for every backend that [`run`](super::run()) may choose.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use spmd_core::{Result, Transport};
 
 use super::solo::Solo;
 
-/// The transport that [`run`](crate::run) chose. It is the same type under every set of features.
+/// The transport that [`run`](crate::run()) chose: the same type under every set of features.
 pub struct AnyTransport(Backend);
 
 // Not `Box<dyn Transport>`: a branch that always goes one way is cheaper, and lets calls inline.
