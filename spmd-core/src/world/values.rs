@@ -10,7 +10,7 @@ use crate::wire::{Collective, Element, printable};
 use crate::{Error, ErrorKind, Result, Transport};
 
 /// These need the feature `serde`. A value that does not deserialise as the type asked for is a
-/// [`Mismatch`](ErrorKind::Mismatch).
+/// [`Mismatch`](ErrorKind::Mismatch). As in JSON, `Some(None)` and `Some(())` arrive as `None`.
 impl<T: Transport> World<T> {
     /// As [`send`](Self::send), for [`recv_value`](Self::recv_value) to receive.
     #[track_caller]
@@ -103,7 +103,9 @@ fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>, String> {
 
 fn decode<V: DeserializeOwned>(call: &Call<'_>, source: usize, mut bytes: &[u8]) -> Result<V> {
     use ciborium::de::Error::{RecursionLimitExceeded, Semantic};
-    let why = match ciborium::from_reader(&mut bytes) {
+    // A name, or text that the type reads in place, must fit this. Any could be the whole value.
+    let mut scratch = vec![0; bytes.len().max(4)];
+    let why = match ciborium::from_reader_with_buffer(&mut bytes, &mut scratch) {
         Ok(value) if bytes.is_empty() => return Ok(value),
         Ok(_) => "it has more parts".into(),
         // The text may quote the value.
