@@ -63,6 +63,9 @@ impl<T: Transport> World<T> {
         let is_root = self.rank() == root;
         let terms = Terms::new(Collective::Scatter, Element::of::<E>()).root(root);
         self.collective(terms, |round, _| {
+            if is_root && parts.is_none() {
+                return Err(round.invalid("the root passed None; it must pass Some(parts)"));
+            }
             let parts = parts.filter(|_| is_root).unwrap_or_default();
             if is_root {
                 round.check_parts(parts.len())?;
