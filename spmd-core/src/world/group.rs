@@ -111,6 +111,7 @@ impl<T: Transport> World<T> {
         group: &Group,
         body: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
+        self.check_sound("within")?;
         if !Arc::ptr_eq(&group.0.world, &self.scope.world) {
             let (rank, at) = (self.engine.rank(), Location::caller());
             let message = format!(
