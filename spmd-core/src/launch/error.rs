@@ -105,6 +105,10 @@ impl RankFailure {
         match &self.role {
             Role::Start => f.write_str(&text),
             Role::Own { panicked: true } => write!(f, "{} {text}", Ranks(ranks)),
+            // The engine's own errors name their rank.
+            Role::Own { .. } if text.starts_with(&format!("{} ", Ranks(ranks))) => {
+                f.write_str(&text)
+            }
             Role::Own { panicked: false } => write!(f, "{} failed: {text}", Ranks(ranks)),
             Role::After(cause) if text.contains(cause.cause()) => f.write_str(&text),
             Role::After(cause) => write!(f, "{cause}\nrank {} then ended with: {text}", self.rank),
