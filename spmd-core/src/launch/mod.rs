@@ -27,6 +27,15 @@ pub fn launch<T: Transport, R: Send>(
     options: Options,
     body: impl Fn(&mut World<T>) -> Result<R, BoxError> + Sync,
 ) -> Result<Vec<R>, LaunchError> {
+    // So that a crate with many bodies compiles the code that starts threads once.
+    launch_dyn(transports, options, &body)
+}
+
+fn launch_dyn<T: Transport, R: Send>(
+    transports: Vec<T>,
+    options: Options,
+    body: &(dyn Fn(&mut World<T>) -> Result<R, BoxError> + Sync),
+) -> Result<Vec<R>, LaunchError> {
     let Some(size) = transports.first().map(Transport::size) else {
         let error = Error::new(ErrorKind::InvalidArgument, "a world needs at least one rank");
         return Err(LaunchError::new(0, error));
