@@ -144,7 +144,11 @@ impl End {
             // A rank that never gets done says why, which stops this one.
             Exit::WithTheRest => {
                 while done.load(SeqCst) < self.size {
-                    self.poll(NAP)?;
+                    // Once all are done they close, and a transport may mind that its relay is gone.
+                    let polled = self.poll(NAP);
+                    if done.load(SeqCst) < self.size {
+                        polled?;
+                    }
                 }
             }
         }

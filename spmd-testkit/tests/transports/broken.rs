@@ -82,25 +82,20 @@ fn a_misreported_source() {
     caught(Flaw::MisreportsSource, &["frames_arrive_as_sent", "at size 3"]);
 }
 
+/// Each of these shows only when a wait runs out, so they share the time.
 #[test]
-fn sleeping_through_an_arrival() {
-    let report = caught(Flaw::SleepsThrough, &["an_arrival_ends_the_sleep", "poll slept"]);
-    assert!(!report.contains("frames_arrive_as_sent"), "{report}");
-}
-
-#[test]
-fn losing_the_last_frame_at_close() {
-    caught(Flaw::LosesLastAtClose, &["close_loses_nothing", "got 8 of 9 frames"]);
-}
-
-#[test]
-fn never_ending_a_link() {
-    caught(Flaw::NeverEnds, &["broke 1 of", "a_dropped_transport_ends_its_links"]);
-}
-
-#[test]
-fn never_returning() {
-    caught(Flaw::NeverReturns, &["broke 1 of", "poll_returns_with_nothing", "stuck in a call"]);
+fn sleeping_through_an_arrival_losing_the_last_frame_or_never_ending() {
+    let flaws = [
+        (Flaw::SleepsThrough, ["not run", "an_arrival_ends_the_sleep", "poll slept"]),
+        (Flaw::LosesLastAtClose, ["not run", "close_loses_nothing", "got 8 of 9 frames"]),
+        (Flaw::NeverEnds, ["broke 1 of", "a_dropped_transport_ends_its_links", "end of a link"]),
+        (Flaw::NeverReturns, ["broke 1 of", "poll_returns_with_nothing", "stuck in a call"]),
+    ];
+    thread::scope(|scope| {
+        for (flaw, says) in flaws {
+            scope.spawn(move || caught(flaw, &says));
+        }
+    });
 }
 
 #[test]
