@@ -62,16 +62,10 @@ impl Transport for Mem {
         self.post(dest, Some(frame.detach()));
     }
 
+    #[inline]
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
-        if self.waiting() == 0
-            && !wait.is_zero()
-            && let Ok(letter) = self.inbox.recv_timeout(wait)
-        {
-            self.open(letter, inbox);
-        }
-        for _ in 0..self.waiting() {
-            let Ok(letter) = self.inbox.try_recv() else { break };
-            self.open(letter, inbox);
+        if self.waiting() > 0 || !wait.is_zero() {
+            self.collect(inbox, wait);
         }
         Ok(())
     }
@@ -83,6 +77,20 @@ impl Transport for Mem {
 }
 
 impl Mem {
+    #[inline(never)]
+    fn collect(&mut self, inbox: &mut Inbox<'_>, wait: Duration) {
+        if self.waiting() == 0
+            && let Ok(letter) = self.inbox.recv_timeout(wait)
+        {
+            self.open(letter, inbox);
+        }
+        for _ in 0..self.waiting() {
+            let Ok(letter) = self.inbox.try_recv() else { break };
+            self.open(letter, inbox);
+        }
+    }
+
+    #[inline(always)]
     fn post(&self, dest: usize, packet: Option<Packet>) {
         let door = &self.doors[dest];
         if door.sender.send(Letter { from: self.rank, packet }).is_ok() {
@@ -90,12 +98,14 @@ impl Mem {
         }
     }
 
+    #[inline(always)]
     fn waiting(&self) -> usize {
         // A letter that woke this rank can be taken before it has been counted.
         let posted = self.doors[self.rank].posted.load(Ordering::Acquire);
         (posted.wrapping_sub(self.taken) as isize).max(0) as usize
     }
 
+    #[inline(always)]
     fn open(&mut self, letter: Letter, inbox: &mut Inbox<'_>) {
         self.taken = self.taken.wrapping_add(1);
         match letter.packet {

@@ -66,6 +66,7 @@ impl<'a, 'w> Round<'a, 'w> {
     }
 
     /// The world's number for a rank of the group.
+    #[inline]
     pub(crate) fn member(&self, rank: usize) -> usize {
         self.scope.member(rank)
     }
@@ -95,30 +96,36 @@ impl<'a, 'w> Round<'a, 'w> {
     }
 
     /// The rank that is `distance` places further round the ring, for a distance up to the size.
+    #[inline]
     fn ahead(&self, distance: usize) -> usize {
         let rank = self.rank + distance;
         if rank < self.size { rank } else { rank - self.size }
     }
 
+    #[inline]
     fn behind(&self, distance: usize) -> usize {
         self.ahead(self.size - distance)
     }
 
     /// 1, 2, 4 and so on, below the size.
+    #[inline]
     fn doublings(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         (0..self.size.next_power_of_two().ilog2()).map(|level| 1 << level)
     }
 
+    #[inline]
     fn to<'b>(&self, rank: usize, bytes: &'b [u8]) -> Outgoing<'b> {
         Outgoing::new(self.member(rank), bytes)
     }
 
+    #[inline]
     fn copy_from<'b>(&self, rank: usize, buffer: &'b mut [u8]) -> Incoming<'b> {
         let bytes = buffer.len() as u64;
         Incoming::exactly(self.member(rank), Sink::Copy(buffer), bytes)
     }
 
     /// Combines what `rank` sends into `buffer`, with the lower rank's on the left.
+    #[inline]
     fn fold_from<'b>(
         &self,
         rank: usize,
@@ -129,18 +136,22 @@ impl<'a, 'w> Round<'a, 'w> {
         Incoming::exactly(self.member(rank), Sink::Fold(buffer, op, side), bytes)
     }
 
+    #[inline]
     fn side_of(&self, rank: usize) -> Side {
         if rank < self.rank { Side::Left } else { Side::Right }
     }
 
-    fn send(&mut self, message: Outgoing<'_>) -> Result<()> {
-        self.call.exchange(&mut [message], &mut [])
+    #[inline]
+    fn send(&mut self, mut message: Outgoing<'_>) -> Result<()> {
+        self.call.send(&mut message)
     }
 
-    fn recv(&mut self, message: Incoming<'_>) -> Result<()> {
-        self.call.exchange(&mut [], &mut [message])
+    #[inline]
+    fn recv(&mut self, mut message: Incoming<'_>) -> Result<()> {
+        self.call.recv(&mut message)
     }
 
+    #[inline]
     fn swap(
         &mut self,
         mut send: Option<Outgoing<'_>>,

@@ -19,11 +19,13 @@ pub(super) struct Arrivals<'a, 'b> {
 }
 
 impl Receiver for Arrivals<'_, '_> {
+    #[inline(always)]
     fn admit(&mut self, from: usize, header: &Header) -> bool {
         let admitted = self.engine.health.check().and_then(|()| self.engine.admit(from, header));
         admitted.map_err(|error| self.engine.health.fail(error)).is_ok()
     }
 
+    #[inline(always)]
     fn deliver(&mut self, from: usize, header: &Header, payload: Payload) -> Option<Payload> {
         if header.can_unblock() {
             self.finish(from);
@@ -32,11 +34,15 @@ impl Receiver for Arrivals<'_, '_> {
             if let Err(error) = payload.read(|bytes| self.notice(from, header, bytes)) {
                 self.engine.health.fail(error);
             }
-        } else if !self.accept(from, header) {
-            self.engine.mailbox.push(from, header, payload);
-            return None;
-        } else if header.is_segment() {
-            payload.read(|bytes| self.feed(from, bytes));
+            return Some(payload);
+        }
+        match self.accept(from, header) {
+            Some(receive) if header.len > 0 => payload.read(|bytes| receive.feed(bytes)),
+            Some(_) => {}
+            None => {
+                self.engine.mailbox.push(from, header, payload);
+                return None;
+            }
         }
         Some(payload)
     }
@@ -54,7 +60,7 @@ impl Receiver for Arrivals<'_, '_> {
     }
 
     fn claim(&mut self, from: usize, header: &Header) -> bool {
-        header.is_segment() && self.accept(from, header)
+        header.is_segment() && self.accept(from, header).is_some()
     }
 
     fn space(&mut self, from: usize) -> Option<&mut [u8]> {
@@ -75,6 +81,7 @@ impl Receiver for Arrivals<'_, '_> {
         }
     }
 
+    #[inline(always)]
     fn finish(&mut self, from: usize) {
         self.engine.peers.at(from).tally.taken += 1;
     }
@@ -93,17 +100,19 @@ impl Receiver for Arrivals<'_, '_> {
 
 impl<'b> Arrivals<'_, 'b> {
     /// A receive has taken all that the mailbox had for it, so a frame under its key is the oldest.
-    fn accept(&mut self, from: usize, header: &Header) -> bool {
+    #[inline(always)]
+    fn accept(&mut self, from: usize, header: &Header) -> Option<&mut Incoming<'b>> {
+        let receive = self.recvs.iter_mut().find(|r| r.source == from && !r.is_done())?;
         let wanted = Key::new(from, &header.signature) == Key::new(from, &self.request.signature);
-        let receive = self.recvs.iter_mut().find(|r| wanted && r.source == from && !r.is_done());
-        self.engine.health.is_sound()
-            && receive.is_some_and(|receive| self.engine.accept(self.request, receive, header))
+        let sound = self.engine.health.is_sound();
+        (wanted && sound && self.engine.accept(self.request, receive, header)).then_some(receive)
     }
 
     fn under_way(&mut self, from: usize) -> Option<&mut Incoming<'b>> {
         self.recvs.iter_mut().find(|receive| receive.source == from && receive.is_under_way())
     }
 
+    #[inline(never)]
     fn notice(&mut self, from: usize, header: &Header, bytes: &[u8]) -> Result<()> {
         let engine = &mut *self.engine;
         let Some(kind) = header.kind() else { return Ok(()) };
@@ -154,34 +163,48 @@ impl Engine {
         Err(Error::new(ErrorKind::Protocol, message).with_origin(rank))
     }
 
+    #[inline(always)]
     fn admit(&mut self, from: usize, header: &Header) -> Result<()> {
-        self.check_source(from)?;
         let broken = |what: &str| Err(Error::protocol(from, what));
-        let Some(kind) = header.kind() else { return broken("a frame of no known kind") };
-        match (self.peers.standing(from), kind) {
-            (Standing::Starting, Kind::Hello) if header.total != wire::VERSION.into() => {
-                return broken("a greeting in another version or byte order");
-            }
-            (Standing::Starting, Kind::Hello) | (_, Kind::Failure) => {}
-            (Standing::Starting, _) => return broken("a frame before its greeting"),
-            (Standing::Present, Kind::Hello) => return broken("a second greeting"),
-            (Standing::Present, _) => {}
-            (Standing::Left, _) => return broken("a frame after its goodbye"),
+        let usual =
+            from < self.size && from != self.rank && self.peers.standing(from) == Standing::Present;
+        if !(usual && header.is_segment()) {
+            self.check_order(from, header)?;
         }
         let refund = header.refund;
         if refund != Refund::default() && !self.peers.at(from).outbound.refunded(refund) {
             return broken("back more credit than was spent");
         }
-        match kind {
-            Kind::Data | Kind::Granted => self.admit_segment(from, header),
-            Kind::Offer => self.admit_offer(from, header),
-            _ if header.len as usize > wire::max_notice(self.size) => {
-                broken("a notice of too many bytes")
-            }
-            _ => Ok(()),
+        if header.is_segment() {
+            self.admit_segment(from, header)
+        } else if header.is(Kind::Offer) {
+            self.admit_offer(from, header)
+        } else if header.len as usize > wire::max_notice(self.size) {
+            broken("a notice of too many bytes")
+        } else {
+            Ok(())
         }
     }
 
+    /// Whether a frame of this kind can come from there now.
+    #[inline(never)]
+    fn check_order(&self, from: usize, header: &Header) -> Result<()> {
+        self.check_source(from)?;
+        let what = match (self.peers.standing(from), header.kind()) {
+            (_, None) => "a frame of no known kind",
+            (Standing::Starting, Some(Kind::Hello)) if header.total != wire::VERSION.into() => {
+                "a greeting in another version or byte order"
+            }
+            (Standing::Starting, Some(Kind::Hello)) | (_, Some(Kind::Failure)) => return Ok(()),
+            (Standing::Starting, _) => "a frame before its greeting",
+            (Standing::Present, Some(Kind::Hello)) => "a second greeting",
+            (Standing::Present, _) => return Ok(()),
+            (Standing::Left, _) => "a frame after its goodbye",
+        };
+        Err(Error::protocol(from, what))
+    }
+
+    #[inline(always)]
     fn admit_segment(&mut self, from: usize, header: &Header) -> Result<()> {
         let (signature, total, granted) =
             (header.signature, header.total, header.is(Kind::Granted));
@@ -206,6 +229,7 @@ impl Engine {
     }
 
     /// The first segment of a message. After an offer, it must be the message that was offered.
+    #[inline(always)]
     fn admit_message(&mut self, from: usize, header: &Header) -> Result<()> {
         self.check_announced(from, header)?;
         let key = Key::new(from, &header.signature);
@@ -229,6 +253,7 @@ impl Engine {
         charged.map_err(|cap| self.overrun(from, cap))
     }
 
+    #[inline(never)]
     fn admit_offer(&mut self, from: usize, header: &Header) -> Result<()> {
         self.check_announced(from, header)?;
         let peer = self.peers.at(from);
@@ -244,6 +269,7 @@ impl Engine {
         Ok(())
     }
 
+    #[inline(always)]
     fn check_announced(&self, from: usize, header: &Header) -> Result<()> {
         if header.total > self.limits.message && !header.signature.is_collective() {
             return Err(too_large(from, header.total, self.rank, self.limits.message));

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::panic::Location;
 
 use super::Engine;
+use crate::transport::Decoder;
 use crate::wire::{Record, Signature};
 use crate::{Error, ErrorKind, Result, Transport};
 
@@ -20,6 +21,8 @@ pub(crate) struct Request {
 pub(crate) struct Call<'w> {
     pub(super) engine: &'w mut Engine,
     pub(super) link: &'w mut dyn Transport,
+    /// Apart from the engine, because an `Inbox` needs both at once.
+    pub(super) decoder: &'w mut Decoder,
     pub(super) request: Request,
     /// Every call polls at least once, so that a rank which never waits still hears of a failure.
     pub(super) polled: bool,
@@ -30,10 +33,11 @@ impl<'w> Call<'w> {
     pub(crate) fn begin(
         engine: &'w mut Engine,
         link: &'w mut dyn Transport,
+        decoder: &'w mut Decoder,
         request: Request,
     ) -> Self {
         engine.health.enter(engine.rank);
-        Self { engine, link, request, polled: false }
+        Self { engine, link, decoder, request, polled: false }
     }
 
     /// Runs the call's work, unless the world has failed. An error from a collective's work fails
@@ -48,6 +52,7 @@ impl<'w> Call<'w> {
         result.map_err(|error| self.report(error))
     }
 
+    #[inline]
     pub(crate) fn max_message(&self) -> u64 {
         self.engine.limits.message
     }
@@ -74,6 +79,7 @@ impl<'w> Call<'w> {
         self.engine.health.fail(error)
     }
 
+    #[inline]
     fn conclude_collective(&mut self) -> Result<()> {
         if !self.polled {
             self.poll_once()?;
@@ -123,6 +129,7 @@ pub(super) fn site(location: &Location<'_>) -> String {
     format!("{}:{}", &file[start..], location.line())
 }
 
+#[cold]
 pub(super) fn too_large(sender: usize, bytes: u64, owner: usize, limit: u64) -> Error {
     let message = format!(
         "rank {sender} has a message of {bytes} bytes, but max_message on rank {owner} is {limit}; \

@@ -52,19 +52,23 @@ impl Outbound {
         self.limits = limits;
     }
 
+    #[inline]
     pub(super) fn max_message(&self) -> u64 {
         self.limits.message
     }
 
+    #[inline]
     pub(super) fn spend_message(&mut self, total: u64) -> Result<(), Cap> {
         self.spent.add_message(total, &self.limits)
     }
 
+    #[inline]
     pub(super) fn spend_window(&mut self, len: u64) -> bool {
         self.spent.add_frame(len)
     }
 
     /// False if the peer gives back more than was spent.
+    #[inline]
     pub(super) fn refunded(&mut self, refund: Refund) -> bool {
         self.spent.subtract(refund)
     }
@@ -88,19 +92,23 @@ impl Outbound {
 }
 
 impl Inbound {
+    #[inline]
     pub(super) fn charge_message(&mut self, total: u64, limits: &Limits) -> Result<(), Cap> {
         self.spent.add_message(total, limits)
     }
 
+    #[inline]
     pub(super) fn charge_window(&mut self, len: u64) -> bool {
         self.spent.add_frame(len)
     }
 
+    #[inline]
     pub(super) fn took_segment(&mut self, len: u64, first: bool) {
         self.owed.messages += u64::from(first);
         self.owed.bytes += len;
     }
 
+    #[inline]
     pub(super) fn took_collective(&mut self, len: u64) {
         self.owed.window += len + FRAME_COST;
     }
@@ -109,6 +117,7 @@ impl Inbound {
         self.owed != Amount::default()
     }
 
+    #[inline]
     pub(super) fn owes_a_batch(&self, limits: &Limits) -> bool {
         self.owed.messages > limits.pending / BATCH
             || self.owed.bytes > limits.pending_bytes / BATCH
@@ -116,6 +125,7 @@ impl Inbound {
     }
 
     /// As much of what is owed as one header can carry.
+    #[inline]
     pub(super) fn refund(&mut self) -> Refund {
         let refund = Refund {
             messages: self.owed.messages.try_into().unwrap_or(u16::MAX),
@@ -138,6 +148,7 @@ impl std::fmt::Display for Cap {
 }
 
 impl Amount {
+    #[inline]
     fn add_message(&mut self, total: u64, limits: &Limits) -> Result<(), Cap> {
         if self.messages >= limits.pending {
             return Err(Cap::Messages(limits.pending));
@@ -150,6 +161,7 @@ impl Amount {
         Ok(())
     }
 
+    #[inline]
     fn add_frame(&mut self, len: u64) -> bool {
         let window = self.window + len + FRAME_COST;
         if window <= WINDOW {
@@ -158,6 +170,7 @@ impl Amount {
         window <= WINDOW
     }
 
+    #[inline]
     fn subtract(&mut self, refund: Refund) -> bool {
         let rest = (
             self.messages.checked_sub(refund.messages.into()),

@@ -24,15 +24,16 @@ impl Call<'_> {
         sends: &mut [Outgoing<'_>],
         recvs: &mut [Incoming<'_>],
     ) -> Result<()> {
-        self.engine.health.check()?;
-        Loans::scope(|loans| {
-            self.drive(sends, recvs, loans)?;
-            self.engine
-                .patience
-                .await_loans(loans, || sends.iter().map(|send| send.bytes.len()).sum());
-            loans.finish(&mut self.engine.pool);
-            Ok(())
-        })
+        self.drive(sends, recvs)
+    }
+
+    /// An exchange of one message.
+    pub(crate) fn send(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        self.drive(std::slice::from_mut(message), &mut [])
+    }
+
+    pub(crate) fn recv(&mut self, message: &mut Incoming<'_>) -> Result<()> {
+        self.drive(&mut [], std::slice::from_mut(message))
     }
 
     /// Looks for a message that fits the pattern, and with `wait` until there is one. It is an
@@ -92,28 +93,30 @@ impl Call<'_> {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn poll_once(&mut self) -> Result<()> {
         self.poll(&mut [], Duration::ZERO);
         self.engine.health.check()
     }
 
+    #[inline(always)]
     pub(super) fn poll(&mut self, recvs: &mut [Incoming<'_>], wait: Duration) {
-        let mut decoder = self.engine.decoder.take().unwrap_or_default();
         let mut arrivals = Arrivals { engine: self.engine, request: &self.request, recvs };
-        if let Err(error) = self.link.poll(&mut Inbox::new(&mut decoder, &mut arrivals), wait) {
+        if let Err(error) = self.link.poll(&mut Inbox::new(self.decoder, &mut arrivals), wait) {
             self.fail_in_transport(error);
         }
-        self.engine.decoder = Some(decoder);
         self.engine.reply(self.link);
         self.polled = true;
     }
 
+    /// Inlined into `send` and `recv`, where its loops over messages then fall away.
+    #[inline(always)]
     fn drive<'buf>(
         &mut self,
         sends: &mut [Outgoing<'buf>],
         recvs: &mut [Incoming<'_>],
-        loans: &mut Loans<'buf>,
     ) -> Result<()> {
+        self.engine.health.check()?;
         for receive in recvs.iter_mut() {
             self.take_held(receive);
         }
@@ -122,33 +125,55 @@ impl Call<'_> {
         if !self.polled && !self.request.signature.is_collective() {
             self.poll(recvs, Duration::ZERO);
         }
-        self.engine.health.check()?;
-        let mut wait = Wait::default();
-        loop {
-            let mut done = true;
-            for message in sends.iter_mut() {
-                if self.engine.health.is_sound() {
-                    self.push(message, recvs, loans);
+        Loans::scope(
+            #[inline(always)]
+            |loans| {
+                let mut done = self.advance(sends, recvs, loans);
+                self.engine.health.check()?;
+                if !done {
+                    let mut wait = Wait::default();
+                    while !done {
+                        // A failure that comes in behind the last frame of a wait is for the next call.
+                        self.engine.health.check()?;
+                        let nap =
+                            self.pause(&mut wait, recvs, &|call| call.blocked_on(sends, recvs))?;
+                        self.poll(recvs, nap);
+                        done = self.advance(sends, recvs, loans);
+                    }
                 }
-                done &= message.is_done();
-            }
-            for receive in recvs.iter().filter(|receive| !receive.is_done()) {
-                if self.engine.peers.has_left(receive.source) {
-                    self.fail_for_leaver(receive.source);
+                if loans.has_lent() {
+                    self.engine
+                        .patience
+                        .await_loans(loans, sends.iter().map(|send| send.bytes.len()).sum());
+                    loans.finish(&mut self.engine.pool);
                 }
-                done = false;
+                Ok(())
+            },
+        )
+    }
+
+    /// Sends what can be sent, and says whether every message is done.
+    #[inline(always)]
+    fn advance<'buf>(
+        &mut self,
+        sends: &mut [Outgoing<'buf>],
+        recvs: &mut [Incoming<'_>],
+        loans: &mut Loans<'buf>,
+    ) -> bool {
+        let mut done = true;
+        for message in sends {
+            if !message.is_done() && self.engine.health.is_sound() {
+                self.push(message, recvs, loans);
             }
-            // A failure that came in behind the last frame of a wait is for the next call.
-            if done && wait.has_begun() {
-                return Ok(());
-            }
-            self.engine.health.check()?;
-            if done {
-                return Ok(());
-            }
-            let nap = self.pause(&mut wait, recvs, &|call| call.blocked_on(sends, recvs))?;
-            self.poll(recvs, nap);
+            done &= message.is_done();
         }
+        for receive in recvs.iter().filter(|receive| !receive.is_done()) {
+            if self.engine.peers.has_left(receive.source) {
+                self.fail_for_leaver(receive.source);
+            }
+            done = false;
+        }
+        done
     }
 
     fn blocked_on(&self, sends: &[Outgoing<'_>], recvs: &[Incoming<'_>]) -> Blocked {
@@ -163,7 +188,7 @@ impl Call<'_> {
     }
 
     /// Passes a little time, and says how long the next poll may sleep.
-    #[inline]
+    #[inline(always)]
     fn pause(
         &mut self,
         wait: &mut Wait,

@@ -61,6 +61,7 @@ struct Queue {
 }
 
 impl Key {
+    #[inline]
     pub(super) fn new(source: usize, signature: &Signature) -> Self {
         let tag = (!signature.is_collective()).then_some(signature.tag);
         Self { group: signature.group, source: source as u32, tag }
@@ -68,6 +69,11 @@ impl Key {
 }
 
 impl Mailbox {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
+
     pub(super) fn clock(&self) -> u64 {
         self.clock
     }
@@ -85,9 +91,6 @@ impl Mailbox {
 
     #[inline]
     pub(super) fn first(&self, key: Key) -> Option<&Header> {
-        if self.queues.is_empty() {
-            return None;
-        }
         self.queues.get(&key)?.frames.front().map(|held| &held.header)
     }
 

@@ -25,7 +25,7 @@ pub(crate) use mailbox::{Found, Pattern};
 pub(crate) use receive::{Combine, Grow, Incoming, Side, Sink};
 pub(crate) use send::Outgoing;
 
-use crate::transport::{Decoder, Pool};
+use crate::transport::Pool;
 use crate::wire::{Header, Kind, Limits};
 use crate::{Options, Transport};
 
@@ -41,8 +41,6 @@ pub(crate) struct Engine {
     diagnosis: diagnosis::Diagnosis,
     patience: patience::Patience,
     pool: Pool,
-    /// Away while the transport has it, in an `Inbox`.
-    decoder: Option<Box<Decoder>>,
 }
 
 /// What a rank knows of its peers' limits when it starts.
@@ -68,7 +66,6 @@ impl Engine {
             diagnosis: Default::default(),
             patience: Default::default(),
             pool: Default::default(),
-            decoder: Some(Default::default()),
         };
         if known == PeerLimits::Unknown {
             let mut hello = Header::new(Kind::Hello);

@@ -52,10 +52,6 @@ pub(super) enum Pace {
 }
 
 impl Wait {
-    pub(super) fn has_begun(&self) -> bool {
-        self.since.is_some()
-    }
-
     pub(super) fn since(&self, now: Instant) -> Instant {
         self.since.unwrap_or(now)
     }
@@ -94,13 +90,12 @@ impl Patience {
 
     /// Gives receivers about as long to take what was lent as copying it would cost. This never
     /// changes what a program sees, so it goes by the real clock.
-    #[inline]
-    pub(super) fn await_loans(&mut self, loans: &mut Loans<'_>, bytes: impl FnOnce() -> usize) {
+    pub(super) fn await_loans(&mut self, loans: &mut Loans<'_>, bytes: usize) {
         let mut outstanding = loans.outstanding();
         if outstanding == 0 {
             return;
         }
-        let limit = YIELD.min(SPIN + Duration::from_nanos(bytes() as u64 / 4));
+        let limit = YIELD.min(SPIN + Duration::from_nanos(bytes as u64 / 4));
         let (mut since, mut yields) = (Instant::now(), 0);
         while outstanding > 0 {
             let waited = since.elapsed();

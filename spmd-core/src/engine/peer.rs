@@ -75,10 +75,12 @@ impl Peers {
         Self { standing, details: (0..size).map(|_| None).collect(), usual, due: Vec::new() }
     }
 
+    #[inline]
     pub(super) fn standing(&self, rank: usize) -> Standing {
         self.standing[rank]
     }
 
+    #[inline]
     pub(super) fn has_left(&self, rank: usize) -> bool {
         self.standing[rank] == Standing::Left
     }
@@ -94,7 +96,7 @@ impl Peers {
         self.standing[rank] = Standing::Left;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn at(&mut self, rank: usize) -> &mut Peer {
         self.details[rank].get_or_insert_with(|| Peer::new(rank, self.usual))
     }
@@ -115,6 +117,10 @@ impl Peers {
     }
 
     #[inline]
+    pub(super) fn any_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub(super) fn next_due(&mut self) -> Option<usize> {
         let rank = self.due.pop()?;
         self.at(rank).is_due = false;

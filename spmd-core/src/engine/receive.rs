@@ -64,10 +64,12 @@ enum State {
 }
 
 impl<'a> Incoming<'a> {
+    #[inline]
     pub(crate) fn exactly(source: usize, sink: Sink<'a>, bytes: u64) -> Self {
         Self::new(source, sink, Length::Exactly(bytes))
     }
 
+    #[inline]
     pub(crate) fn at_most(source: usize, sink: Sink<'a>, bytes: u64) -> Self {
         Self::new(source, sink, Length::AtMost(bytes))
     }
@@ -79,6 +81,7 @@ impl<'a> Incoming<'a> {
     }
 
     /// The bytes received, or why the message was refused.
+    #[inline]
     pub(crate) fn outcome(&self) -> Result<usize> {
         match &self.state {
             State::Refused(error) => Err(error.clone()),
@@ -86,6 +89,7 @@ impl<'a> Incoming<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn is_done(&self) -> bool {
         match self.state {
             State::Waiting => false,
@@ -94,24 +98,30 @@ impl<'a> Incoming<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn is_under_way(&self) -> bool {
         matches!(self.state, State::Receiving { total } if self.received < total)
     }
 
+    #[inline]
     pub(super) fn space(&mut self) -> Option<&mut [u8]> {
         let Sink::Copy(buffer) = &mut self.sink else { return None };
         Some(&mut buffer[self.received as usize..])
     }
 
+    #[inline]
     pub(super) fn filled(&mut self, len: usize) {
         self.received += len as u64;
     }
 
-    pub(super) fn feed(&mut self, mut bytes: &[u8]) {
-        if let Some(space) = self.space() {
-            space[..bytes.len()].copy_from_slice(bytes);
-            return self.filled(bytes.len());
-        }
+    #[inline]
+    pub(super) fn feed(&mut self, bytes: &[u8]) {
+        let Some(space) = self.space() else { return self.feed_elements(bytes) };
+        space[..bytes.len()].copy_from_slice(bytes);
+        self.filled(bytes.len());
+    }
+
+    fn feed_elements(&mut self, mut bytes: &[u8]) {
         if !self.carry.is_empty() {
             let (start, rest) = bytes.split_at(bytes.len().min(self.unit - self.carry.len()));
             self.carry.extend_from_slice(start);
@@ -123,11 +133,13 @@ impl<'a> Incoming<'a> {
             element.clear();
             (self.carry, bytes) = (element, rest);
         }
-        let (whole, start) = bytes.split_at(bytes.len() - bytes.len() % self.unit);
+        let (whole, start) =
+            bytes.split_at(bytes.len() - remainder(bytes.len() as u64, self.unit) as usize);
         self.consume(whole);
         self.carry.extend_from_slice(start);
     }
 
+    #[inline]
     fn new(source: usize, sink: Sink<'a>, length: Length) -> Self {
         let unit = match &sink {
             Sink::Copy(_) => 1,
@@ -177,8 +189,14 @@ impl<E: Pod> Grow for Vec<E> {
 
 impl Call<'_> {
     /// Gives a new receive whatever has arrived for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_held(&mut self, receive: &mut Incoming<'_>) {
+        if !self.engine.mailbox.is_empty() {
+            self.take_from_mailbox(receive);
+        }
+    }
+
+    fn take_from_mailbox(&mut self, receive: &mut Incoming<'_>) {
         let key = Key::new(receive.source, &self.request.signature);
         while !receive.is_done() {
             let Some(&header) = self.engine.mailbox.first(key) else { return };
@@ -189,7 +207,7 @@ impl Call<'_> {
             if header.is_segment() {
                 held.payload.read(|bytes| receive.feed(bytes));
             }
-            self.engine.decoder.get_or_insert_default().recycle(held.payload);
+            self.decoder.recycle(held.payload);
         }
     }
 
@@ -204,6 +222,7 @@ impl Call<'_> {
 
 impl Engine {
     /// Lets a receive take the oldest frame under its key, or refuses or fails if they do not fit.
+    #[inline(always)]
     pub(super) fn accept(
         &mut self,
         request: &Request,
@@ -241,6 +260,7 @@ impl Engine {
         true
     }
 
+    #[inline(always)]
     fn fits(&mut self, request: &Request, receive: &mut Incoming<'_>, header: &Header) -> bool {
         let (ours, theirs, total) = (&request.signature, &header.signature, header.total);
         let same_call = match ours.is_collective() {
@@ -249,7 +269,7 @@ impl Engine {
         };
         let right_length = match receive.length {
             Length::Exactly(bytes) => total == bytes,
-            Length::AtMost(bytes) => total <= bytes && total % receive.unit as u64 == 0,
+            Length::AtMost(bytes) => total <= bytes && remainder(total, receive.unit) == 0,
         };
         if !(same_call && right_length) {
             self.turn_down(request, receive, header, same_call);
@@ -297,4 +317,10 @@ impl Engine {
         };
         self.health.fail(failure);
     }
+}
+
+/// A division takes as long as the rest of a short receive, and most elements need none.
+#[inline]
+fn remainder(bytes: u64, unit: usize) -> u64 {
+    if unit.is_power_of_two() { bytes & (unit as u64 - 1) } else { bytes % unit as u64 }
 }

@@ -35,15 +35,18 @@ enum Stage {
 }
 
 impl<'a> Outgoing<'a> {
+    #[inline]
     pub(crate) fn new(dest: usize, bytes: &'a [u8]) -> Self {
         Self { dest, bytes, sent: 0, stage: Stage::New, lend: true }
     }
 
     /// For a message whose receiver is known not to be waiting for it yet.
+    #[inline]
     pub(crate) fn never_lent(self) -> Self {
         Self { lend: false, ..self }
     }
 
+    #[inline]
     pub(super) fn is_done(&self) -> bool {
         matches!(self.stage, Stage::Flushed)
     }
@@ -78,6 +81,7 @@ impl Call<'_> {
     }
 
     /// Sends as much of the message as can go now.
+    #[inline(always)]
     pub(super) fn push<'buf>(
         &mut self,
         message: &mut Outgoing<'buf>,
@@ -85,27 +89,27 @@ impl Call<'_> {
         loans: &mut Loans<'buf>,
     ) {
         let dest = message.dest;
-        if dest == self.engine.rank && !message.is_done() {
+        if dest == self.engine.rank {
             message.stage = Stage::Flushed;
             return self.send_to_self(message.bytes, recvs);
         }
-        loop {
-            let left = self.engine.peers.has_left(dest);
-            match message.stage {
-                Stage::Flushed => return,
-                Stage::Sent if left || self.link.flushed(dest) => message.stage = Stage::Flushed,
-                Stage::Sent => return,
-                _ if left => return self.fail_for_leaver(dest),
-                _ if message.sent > 0 && !self.link.flushed(dest) => return,
-                _ => match self.pay(message) {
-                    Some(kind) => self.send_segment(message, kind, loans),
-                    None => return,
-                },
+        while !matches!(message.stage, Stage::Sent) {
+            if self.engine.peers.has_left(dest) {
+                return self.fail_for_leaver(dest);
             }
+            if message.sent > 0 && !self.link.flushed(dest) {
+                return;
+            }
+            let Some(kind) = self.pay(message) else { return };
+            self.send_segment(message, kind, loans);
+        }
+        if self.link.flushed(dest) || self.engine.peers.has_left(dest) {
+            message.stage = Stage::Flushed;
         }
     }
 
     /// Finds the right to send the message's next segment, and says as which kind of frame.
+    #[inline(always)]
     fn pay(&mut self, message: &mut Outgoing<'_>) -> Option<Kind> {
         let total = message.bytes.len() as u64;
         let end = total.min((message.sent + SEGMENT) as u64);
@@ -133,6 +137,7 @@ impl Call<'_> {
         None
     }
 
+    #[inline(always)]
     fn send_segment<'buf>(
         &mut self,
         message: &mut Outgoing<'buf>,
@@ -157,6 +162,7 @@ impl Call<'_> {
 
     /// Tells `dest` of this call's source location once, so that it can show both sides of a
     /// mismatch without asking.
+    #[inline]
     fn site_number(&mut self, dest: usize) -> u8 {
         let location = self.request.location;
         let sent = &mut self.engine.peers.at(dest).sites_sent;
@@ -169,6 +175,7 @@ impl Call<'_> {
         number
     }
 
+    #[inline(never)]
     fn send_to_self(&mut self, bytes: &[u8], recvs: &mut [Incoming<'_>]) {
         let (rank, total) = (self.engine.rank, bytes.len() as u64);
         let mut arrivals = Arrivals { engine: self.engine, request: &self.request, recvs };
@@ -190,7 +197,7 @@ impl Call<'_> {
             return;
         }
         let payload = Payload::inline(bytes).unwrap_or_else(|| {
-            let mut copy = self.engine.decoder.get_or_insert_default().buffer(bytes.len());
+            let mut copy = self.decoder.buffer(bytes.len());
             copy.copy_from_slice(bytes);
             Payload::Owned(copy)
         });
@@ -219,8 +226,15 @@ impl Engine {
     }
 
     /// Sends the grants and refunds that have fallen due.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reply(&mut self, link: &mut dyn Transport) {
+        if self.peers.any_due() {
+            self.reply_to_due(link);
+        }
+    }
+
+    #[inline(never)]
+    fn reply_to_due(&mut self, link: &mut dyn Transport) {
         while let Some(rank) = self.peers.next_due() {
             if rank == self.rank || self.peers.has_left(rank) || self.health.is_silent() {
                 continue;
@@ -237,7 +251,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn stamp(&mut self, dest: usize, header: &mut Header, payload: &[u8]) {
         header.len = payload.len() as u32;
         if header.can_unblock() {

@@ -31,7 +31,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The frame for a channel.
-    #[inline]
+    #[inline(always)]
     pub fn detach(self) -> Packet {
         let payload = match (Payload::inline(self.payload), self.lendable) {
             (Some(inline), _) => inline,
@@ -41,6 +41,7 @@ impl<'a> Frame<'a> {
         Packet { header: *self.header, payload }
     }
 
+    #[inline]
     pub(crate) fn new(
         header: &'a Header,
         payload: &'a [u8],

@@ -24,6 +24,13 @@ pub(crate) trait Receiver {
     fn deliver(&mut self, from: usize, header: &Header, payload: Payload) -> Option<Payload>;
     fn ended(&mut self, from: usize, why: &dyn Display);
 
+    /// Both steps for a frame that has come whole, in one dynamic call.
+    fn whole(&mut self, from: usize, header: &Header, payload: Payload) {
+        if self.admit(from, header) {
+            self.deliver(from, header, payload);
+        }
+    }
+
     /// Whether a receive is waiting for this frame's payload.
     fn claim(&mut self, _from: usize, _header: &Header) -> bool {
         false
@@ -44,9 +51,7 @@ impl<'a> Inbox<'a> {
     /// A packet that rank `from` sent.
     #[inline]
     pub fn packet(&mut self, from: usize, packet: Packet) {
-        if self.receiver.admit(from, &packet.header) {
-            self.receiver.deliver(from, &packet.header, packet.payload);
-        }
+        self.receiver.whole(from, &packet.header, packet.payload);
     }
 
     /// The next bytes of the frames that rank `from` sent, cut anywhere.
@@ -66,6 +71,7 @@ impl<'a> Inbox<'a> {
         self.receiver.ended(from, &why);
     }
 
+    #[inline]
     pub(crate) fn new(decoder: &'a mut Decoder, receiver: &'a mut dyn Receiver) -> Self {
         Self { decoder, receiver }
     }

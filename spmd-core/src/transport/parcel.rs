@@ -119,13 +119,19 @@ impl Pool {
 
 impl<'buf> Loans<'buf> {
     /// Runs `work`, then turns every view that is still out into a copy.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scope<R>(work: impl FnOnce(&mut Self) -> R) -> R {
         work(&mut Self { slots: Vec::new(), buffers: PhantomData })
     }
 
+    #[inline]
     pub(crate) fn permit(&mut self, bytes: &'buf [u8]) -> Lendable<'_> {
         Lendable { bytes, slots: &mut self.slots }
+    }
+
+    #[inline]
+    pub(crate) fn has_lent(&self) -> bool {
+        !self.slots.is_empty()
     }
 
     /// How many loans their receivers have not finished with.
@@ -135,12 +141,9 @@ impl<'buf> Loans<'buf> {
     }
 
     /// Ends every loan now, and leaves the list to the next `Loans`.
-    #[inline]
     pub(crate) fn finish(&mut self, pool: &mut Pool) {
-        if self.slots.capacity() > 0 {
-            self.revoke();
-            pool.spare = std::mem::take(&mut self.slots);
-        }
+        self.revoke();
+        pool.spare = std::mem::take(&mut self.slots);
     }
 
     /// From the last, so that a receiver who turns up now can still take the first in place.

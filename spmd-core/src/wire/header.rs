@@ -70,14 +70,17 @@ pub(crate) struct Limits {
 }
 
 impl Header {
+    #[inline]
     pub(crate) fn new(kind: Kind) -> Self {
         Self { kind: kind as u8, ..Self::zeroed() }
     }
 
+    #[inline]
     pub(crate) fn of_message(kind: Kind, signature: Signature, total: u64) -> Self {
         Self { signature, total, ..Self::new(kind) }
     }
 
+    #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
         const KINDS: [Kind; 12] = [
@@ -87,15 +90,18 @@ impl Header {
         KINDS.get(usize::from(self.kind.wrapping_sub(1))).copied()
     }
 
+    #[inline]
     pub(crate) fn is(&self, kind: Kind) -> bool {
         self.kind == kind as u8
     }
 
+    #[inline]
     pub(crate) fn is_segment(&self) -> bool {
         self.is(Kind::Data) || self.is(Kind::Granted)
     }
 
     /// Whether the frame can end a wait. Deadlock detection counts these, and no others.
+    #[inline]
     pub(crate) fn can_unblock(&self) -> bool {
         self.kind <= Kind::Credit as u8
     }

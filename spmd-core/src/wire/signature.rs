@@ -85,19 +85,23 @@ const COLLECTIVES: [(&str, Shows); 18] = [
 ];
 
 impl Signature {
+    #[inline]
     pub(crate) fn of_message(group: u64, tag: u32, element: Element) -> Self {
         Self { group, tag, element, ..Self::zeroed() }
     }
 
+    #[inline]
     pub(crate) fn is_collective(&self) -> bool {
         self.collective != 0
     }
 
     /// Whether a rank that finishes this collective knows that every rank made the same call.
+    #[inline]
     pub(crate) fn is_unanimous(&self) -> bool {
         self.collective <= Collective::AllGatherValue as u16
     }
 
+    #[inline]
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         self.element.agrees_with(other.element) && *self == Self { element: self.element, ..*other }
     }
@@ -174,6 +178,7 @@ impl Element {
     }
 
     /// Primitive types are compared by kind and size, others by size.
+    #[inline]
     pub(crate) fn agrees_with(self, other: Self) -> bool {
         let by_size = |a: Self, b: Self| a.class() == Self::OTHER && b.class() != Self::SERDE;
         self == other

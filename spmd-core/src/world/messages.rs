@@ -76,9 +76,9 @@ impl<T: Transport> World<T> {
         buffer: &mut [E],
     ) -> Result<usize> {
         self.call("recv_into", tag, Element::of::<E>(), |call, scope| {
-            let mut recvs = [Incoming::into_slice(scope.resolve(call, "source", source)?, buffer)];
-            call.exchange(&mut [], &mut recvs)?;
-            Ok(recvs[0].outcome()? / size_of::<E>())
+            let mut message = Incoming::into_slice(scope.resolve(call, "source", source)?, buffer);
+            call.recv(&mut message)?;
+            Ok(message.outcome()? / size_of::<E>())
         })
     }
 
@@ -154,17 +154,18 @@ impl<T: Transport> World<T> {
     }
 }
 
+#[inline]
 pub(super) fn send(call: &mut Call<'_>, scope: &Scope, dest: usize, bytes: &[u8]) -> Result<()> {
-    let message = outgoing(call, scope, dest, bytes)?;
-    call.exchange(&mut [message], &mut [])
+    let mut message = outgoing(call, scope, dest, bytes)?;
+    call.send(&mut message)
 }
 
 /// `source` is a rank of the whole world.
 pub(super) fn recv<E: Pod>(call: &mut Call<'_>, source: usize) -> Result<Vec<E>> {
     let mut elements = Vec::new();
-    let mut recvs = [Incoming::at_most(source, Sink::Append(&mut elements), u64::MAX)];
-    call.exchange(&mut [], &mut recvs)?;
-    recvs[0].outcome()?;
+    let mut message = Incoming::at_most(source, Sink::Append(&mut elements), u64::MAX);
+    call.recv(&mut message)?;
+    message.outcome()?;
     Ok(elements)
 }
 

@@ -18,6 +18,7 @@ pub use messages::Status;
 
 use crate::collective::{Round, Scratch};
 use crate::engine::{Call, Engine, PeerLimits, Request};
+use crate::transport::Decoder;
 use crate::wire::{Collective, Element, MAX_RANKS, Signature};
 use crate::{Error, ErrorKind, Options, Result, Transport};
 
@@ -34,6 +35,7 @@ use crate::{Error, ErrorKind, Options, Result, Transport};
 pub struct World<T: Transport> {
     transport: T,
     engine: Box<Engine>,
+    decoder: Decoder,
     scope: Scope,
     scratch: Scratch,
     closed: bool,
@@ -117,7 +119,8 @@ impl<T: Transport> World<T> {
         }
         let engine = Box::new(Engine::start(&mut transport, options, known));
         let scope = Scope::whole_world(rank, size);
-        Ok(Self { transport, engine, scope, scratch: Scratch::default(), closed: false })
+        let (decoder, scratch) = Default::default();
+        Ok(Self { transport, engine, decoder, scope, scratch, closed: false })
     }
 
     /// `what` completes "rank 3 …".
@@ -135,7 +138,7 @@ impl<T: Transport> World<T> {
         self.closed = true;
         let signature = Signature::of_message(self.scope.id(), 0, Element::BYTE);
         let request = Request { signature, name, location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, request).close()
+        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request).close()
     }
 
     /// Returns the world's failure as any call would, for a method that moves no message.
@@ -156,7 +159,7 @@ impl<T: Transport> World<T> {
     ) -> Result<R> {
         let signature = Signature::of_message(self.scope.id(), tag, element);
         let request = Request { signature, name, location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, request)
+        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request)
             .run(|call| work(call, &self.scope))
     }
 
@@ -179,7 +182,7 @@ impl<T: Transport> World<T> {
             op: terms.op.into(),
         };
         let request = Request { signature, name: "", location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, request).run(|call| {
+        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request).run(|call| {
             if let Some(root) = terms.root {
                 scope.resolve(call, "root", root)?;
             }
