@@ -236,10 +236,10 @@ mod tests {
                     let shadow = shadow.clone();
                     readers.push(thread::spawn(move || {
                         parcel.read(|bytes| {
+                            // No yield here: after one, loom never lets the reader finish first.
                             if bytes.as_ptr() as usize == address {
                                 shadow.with(|_| ());
                             }
-                            thread::yield_now();
                             assert_eq!(bytes, [value; 64]);
                         });
                     }));
@@ -264,5 +264,19 @@ mod tests {
     #[test]
     fn a_scope_that_ends_early_revokes_too() {
         lend_twice(false);
+    }
+
+    /// The slot still holds the view of a loan that was over before its scope ended.
+    #[test]
+    fn a_reused_slot_forgets_its_stale_view() {
+        loom::model(|| {
+            let (mut pool, buffer) = (Pool::default(), [1; 64]);
+            let reader = Loans::scope(|loans| {
+                let parcel = loans.permit(&buffer).lend(&mut pool);
+                thread::spawn(move || parcel.read(|bytes| assert_eq!(bytes, [1; 64])))
+            });
+            pool.copy(&[2; 64]).read(|bytes| assert_eq!(bytes, [2; 64]));
+            reader.join().unwrap();
+        });
     }
 }
