@@ -60,6 +60,7 @@ pub(super) struct Inquiry {
     /// How many of `ranks` have been asked, and how many of those have answered.
     asked: usize,
     answered: usize,
+    asked_again: BTreeSet<usize>,
     last_news: Instant,
     pause: Duration,
     /// It is for a timeout, so it goes on when a deadlock is ruled out or is another rank's to find.
@@ -161,9 +162,9 @@ impl Call<'_> {
         if !thorough {
             return Ok(nap.min(until_timeout - lead));
         }
-        let grace =
-            if complete { Duration::ZERO } else { GRACE.saturating_sub(now - inquiry.last_news) };
+        let grace = GRACE.saturating_sub(now - inquiry.last_news);
         match until_timeout.max(grace) {
+            Duration::ZERO if self.ask_again(inquiry, timeout, now) => Ok(GRACE),
             Duration::ZERO => {
                 self.engine.check_strays(&self.request)?;
                 Err(verdict::timeout(inquiry, timeout, |rank| self.engine.peers.has_left(rank)))
@@ -200,9 +201,28 @@ impl Call<'_> {
             && !inquiry.abandoned
         {
             inquiry.asked += 1;
-            if !self.engine.peers.has_left(peer) && self.engine.diagnosis.asked.insert(peer) {
-                self.engine.emit(self.link, peer, Header::new(Kind::Query), &[]);
-            }
+            self.query(peer);
+        }
+    }
+
+    /// A rank that came late answers the moment that it starts to wait, and so looks busy. It gets
+    /// one more question before it is blamed, by when it has waited long enough to show it.
+    fn ask_again(&mut self, inquiry: &mut Inquiry, timeout: Duration, now: Instant) -> bool {
+        let suspect = verdict::absentee(inquiry, timeout, |rank| self.engine.peers.has_left(rank));
+        let Some(peer) = suspect.filter(|&peer| inquiry.asked_again.insert(peer)) else {
+            return false;
+        };
+        if inquiry.reports.insert(peer, None).flatten().is_none() {
+            return false;
+        }
+        (inquiry.answered, inquiry.last_news) = (inquiry.answered - 1, now);
+        self.query(peer);
+        true
+    }
+
+    fn query(&mut self, peer: usize) {
+        if !self.engine.peers.has_left(peer) && self.engine.diagnosis.asked.insert(peer) {
+            self.engine.emit(self.link, peer, Header::new(Kind::Query), &[]);
         }
     }
 
@@ -232,6 +252,7 @@ impl Inquiry {
             reports: [(rank, None)].into_iter().collect(),
             asked: 1,
             answered: 0,
+            asked_again: BTreeSet::new(),
             last_news: now,
             pause,
             thorough,

@@ -60,16 +60,9 @@ pub(super) fn timeout(
     if let Some(error) = disagreement(&reports) {
         return error;
     }
-    let rank = inquiry.ranks[0];
-    let turn = |rank: usize| Some(report(rank)?.current.as_ref()?.signature);
-    let is_absent = |&peer: &usize| {
-        let with_us =
-            turn(peer).zip(turn(rank)).is_some_and(|(theirs, ours)| theirs.same_turn(&ours));
-        report(peer).is_none_or(|report| report.idle < WORKING.min(limit / 4) && !with_us)
-    };
-    let mut others = inquiry.ranks[1..].iter().copied().filter(|&peer| !has_left(peer));
-    let absent = others.clone().find(is_absent);
-    let culprit = absent.or_else(|| others.next()).unwrap_or(rank);
+    let absent = absentee(inquiry, limit, &has_left);
+    let nearest = || inquiry.ranks[1..].iter().copied().find(|&peer| !has_left(peer));
+    let culprit = absent.or_else(nearest).unwrap_or(inquiry.ranks[0]);
     let state = match (absent, report(culprit)) {
         (None, _) => "is not getting its frames through".into(),
         (_, None) => "has not arrived: it is computing, stuck outside spmd, or cut off".into(),
@@ -82,6 +75,21 @@ pub(super) fn timeout(
         list(&waiting, &BTreeSet::new())
     );
     Error::blaming(culprit, ErrorKind::Timeout, message)
+}
+
+/// The nearest rank that is silent, or at work on something else.
+pub(super) fn absentee(
+    inquiry: &Inquiry,
+    limit: Duration,
+    has_left: impl Fn(usize) -> bool,
+) -> Option<usize> {
+    let report = |rank: usize| inquiry.reports.get(&rank)?.as_ref();
+    let turn = |rank: usize| Some(report(rank)?.current.as_ref()?.signature);
+    let ours = turn(inquiry.ranks[0]);
+    inquiry.ranks[1..].iter().copied().filter(|&peer| !has_left(peer)).find(|&peer| {
+        let with_us = turn(peer).zip(ours).is_some_and(|(theirs, ours)| theirs.same_turn(&ours));
+        report(peer).is_none_or(|report| report.idle < WORKING.min(limit / 4) && !with_us)
+    })
 }
 
 fn disagreement(reports: &BTreeMap<usize, &Report>) -> Option<Error> {
