@@ -1,5 +1,6 @@
 //! One rank's end of the simulated network.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -29,12 +30,14 @@ pub struct Sim {
     latency: Duration,
     /// Polls with no wait since this rank last sent, received or slept.
     idle_polls: u32,
+    /// Whether it has read the clock since it last spun, as a wait does and a quick call does not.
+    watches_clock: Cell<bool>,
 }
 
 impl Sim {
     pub(super) fn new(scheduler: Arc<Scheduler>, rank: usize) -> Self {
         let (rng, latency) = scheduler.temperament(rank);
-        Self { scheduler, rank, rng, latency, idle_polls: 0 }
+        Self { scheduler, rank, rng, latency, idle_polls: 0, watches_clock: Cell::new(false) }
     }
 
     fn pause_for(&mut self, wait: Duration) -> Pause {
@@ -46,11 +49,11 @@ impl Sim {
         match self.idle_polls {
             // As if the operating system had taken the core away.
             1 if self.rng.u8(..4) == 0 => Pause::For(up_to(&mut self.rng, self.latency)),
-            3 => Pause::UpTo(SPIN),
             polls if polls.is_multiple_of(BURST) => {
                 let doublings = (polls / DOUBLING).min(20);
                 Pause::UpTo(LONGEST.min(Duration::from_micros(u64::from(BURST) << doublings)))
             }
+            3.. if self.watches_clock.take() => Pause::UpTo(SPIN),
             _ => Pause::None,
         }
     }
@@ -94,6 +97,7 @@ impl Transport for Sim {
     }
 
     fn now(&self) -> Instant {
+        self.watches_clock.set(true);
         self.scheduler.now()
     }
 }

@@ -15,6 +15,8 @@ pub(super) struct Flaw {
     /// It comes before this step, in this scope.
     pub(super) step: usize,
     pub(super) scope: usize,
+    /// Ranks leave after their last step, so some may never hear of it.
+    pub(super) hurried: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +72,13 @@ impl Flaw {
             (Family::Exit, 4..6) => (FlawKind::ReturnsError, 1),
             (Family::Exit, _) => (FlawKind::ReturnsEarly, 1),
             (Family::Absence, _) => {
-                (FlawKind::Absent(Duration::from_millis(pick(rng, &[400, 1000, 2500, 20_000]))), 1)
+                let timeout = Duration::from_millis(pick(rng, &[400, 1000, 2500, 20_000]));
+                // Another rank is late too, but never so late as to be to blame.
+                program.steps.iter_mut().for_each(|step| step.slow = None);
+                let late = (below(rng, program.size()), timeout * rng.u32(..90) / 100);
+                let last = program.steps.len() - 1;
+                program.steps[step.min(last)].slow = Some(late);
+                (FlawKind::Absent(timeout), 1)
             }
             (Family::Mismatch, _) => {
                 let (usual, other) = disagreement(rng, program, scope, ranks.len());
@@ -86,7 +94,8 @@ impl Flaw {
             (Family::PendingCap, _) => (FlawKind::Floods, 2),
         };
         ranks.truncate(count);
-        Self { kind, ranks, step, scope }
+        let hurried = matches!(family, Family::Mismatch) && rng.bool();
+        Self { kind, ranks, step, scope, hurried }
     }
 
     /// The kind of every rank's error, and the ranks that it may blame.

@@ -1,6 +1,7 @@
 //! Tests of the simulator, and of the engine under it. They are inside the crate because they give
 //! ranks unequal options, slow the network down and read the clock.
 
+mod blame;
 mod conformance;
 mod flaw;
 mod program;

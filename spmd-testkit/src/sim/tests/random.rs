@@ -87,9 +87,7 @@ fn draw(seed: u64, family: Option<Family>) -> Run {
     let sizes = [1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 5, 6, 6, 7, 8, 9, 11];
     let size =
         if rng.u8(..50) == 0 { 19 } else { pick(rng, &sizes[usize::from(family.is_some())..]) };
-    // Next to an absent rank, one that is slower than the timeout would be as much to blame.
-    let slowest = if matches!(family, Some(Family::Absence)) { 10 } else { 6000 };
-    let mut program = Program::random(rng, size, Duration::from_millis(slowest));
+    let mut program = Program::random(rng, size, Duration::from_secs(6));
     let flaw = family.map(|family| Flaw::random(rng, family, &mut program));
     let mut simulation = Simulation::new(seed, size).liveness(LIVENESS);
     let computing: Duration = program.steps.iter().filter_map(|step| Some(step.slow?.1)).sum();
@@ -103,7 +101,11 @@ fn draw(seed: u64, family: Option<Family>) -> Run {
         None if rng.u8(..4) == 0 => (simulation.latency, timeout) = (Duration::from_secs(2), None),
         _ => timeout = timeout.filter(|_| rng.bool()),
     }
-    Run { simulation, program, flaw, timeouts: vec![timeout; size] }
+    // One rank with a timeout is enough, as long as it is not the one that is absent.
+    let strict = (0..size).find(|rank| flaw.as_ref().is_none_or(|flaw| flaw.ranks[0] != *rank));
+    let has_timeout = |rank| program.uniform || Some(rank) == strict || rng.bool();
+    let timeouts = (0..size).map(has_timeout).map(|has| timeout.filter(|_| has)).collect();
+    Run { simulation, program, flaw, timeouts }
 }
 
 fn check(run: &Run) -> Result<(), String> {
@@ -119,7 +121,7 @@ fn check(run: &Run) -> Result<(), String> {
     };
     verdict.map_err(|problem| {
         let Run { program, flaw, timeouts, .. } = run;
-        let mut lines = vec![problem, format!("{flaw:?}"), format!("timeout {:?}", timeouts[0])];
+        let mut lines = vec![problem, format!("{flaw:?}"), format!("timeouts {timeouts:?}")];
         lines.push(format!("{:?} in groups {:?}", program.limits, &program.scopes[1..]));
         lines.extend(program.steps.iter().enumerate().map(|(at, step)| format!("{at}: {step:?}")));
         lines.extend(endings.iter().enumerate().map(|(rank, end)| format!("rank {rank}: {end:?}")));
@@ -145,7 +147,7 @@ fn check_errors(
     for (rank, ending) in endings.iter().enumerate() {
         let is_exit = matches!(kind, ErrorKind::Failed | ErrorKind::Left) && flaw.ranks == [rank];
         match ending.error {
-            None if is_exit => {}
+            None if is_exit || flaw.hurried => {}
             Some((found, culprit, _)) if found == kind && is_right(culprit) => {}
             Some((ErrorKind::Deadlock | ErrorKind::PendingCap, ..)) if stuck_on_any => {
                 return Ok(());
@@ -177,7 +179,11 @@ fn check_times(flaw: &Flaw, endings: &[Ending]) -> Result<(), String> {
         FlawKind::Killed(at) => (at, at + SPREAD),
         FlawKind::Frozen(at) | FlawKind::Cut(at) => (at + LIVENESS, at + LIVENESS + SPREAD),
         FlawKind::Panics | FlawKind::Aborts | FlawKind::ReturnsError => (onset, onset + SPREAD),
-        FlawKind::Absent(limit) => (limit, onset + limit + SPREAD),
+        FlawKind::Absent(limit) => {
+            let others = (0..endings.len()).filter(|rank| !flaw.ranks.contains(rank));
+            let all_wait = others.map(|rank| endings[rank].computed_until).fold(onset, Ord::max);
+            (limit, all_wait + limit + SPREAD)
+        }
         // These ranks are stuck whatever the others do.
         FlawKind::WaitsInRing => (onset, onset + DEADLOCK),
         _ => (Duration::ZERO, onset.max(in_calls) + DEADLOCK),

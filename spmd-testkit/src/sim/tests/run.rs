@@ -114,7 +114,7 @@ impl Rank<'_> {
             }
         }
         // A rank that has finished would not hear of the flaw.
-        for _ in 0..if flaw.is_some() { 12 } else { 0 } {
+        for _ in 0..if flaw.as_ref().is_some_and(|flaw| !flaw.hurried) { 12 } else { 0 } {
             world.barrier()?;
             self.compute(Duration::from_millis(300));
         }
