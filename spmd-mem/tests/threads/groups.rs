@@ -84,8 +84,10 @@ fn sources_are_the_groups_ranks_and_culprits_the_worlds() {
             half.send(other, 0, &[rank])?;
             assert_eq!(half.probe(None, None)?.source(), other);
             assert_eq!(half.recv_any(0)?, (other, vec![rank ^ 1]));
-            if rank == 3 { Err(half.abort("stop")) } else { Ok(()) }
-        })
+            Ok(())
+        })?;
+        world.barrier()?;
+        world.within(&half, |half| if rank == 3 { Err(half.abort("stop")) } else { Ok(()) })
     });
     assert_all(&errors, Failed, Some(3), &["rank 3 aborted"]);
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bad_input;
+mod clock;
 mod diagnosis;
 mod elements;
 mod exact_sum;

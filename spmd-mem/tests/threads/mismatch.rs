@@ -7,6 +7,7 @@ use spmd_core::{Error, Result};
 use crate::support::*;
 
 type Call = fn(&mut World) -> Result<()>;
+type Body<'a> = dyn Fn(&mut World) -> Result<()> + Sync + 'a;
 
 /// No two agree, and each is sound if all ranks make it.
 const CALLS: [Call; 22] = [
@@ -147,7 +148,7 @@ fn a_mismatch_in_a_group_reaches_the_whole_world() {
 }
 
 /// One rank makes one call and the rest another. The size and that rank vary from pair to pair.
-fn every_pair(errors_of: fn(usize, &(dyn Fn(&mut World) -> Result<()> + Sync)) -> Vec<Error>) {
+fn every_pair(errors_of: fn(usize, &Body<'_>) -> Vec<Error>) {
     side_by_side(0..CALLS.len(), |usual| {
         let mut rng = fastrand::Rng::with_seed(usual as u64);
         for odd in (0..CALLS.len()).filter(|&odd| odd != usual) {
