@@ -61,6 +61,8 @@ impl<'a> Inbox<'a> {
 
     /// As [`bytes`](Self::bytes), but with one `read` from `stream`, straight into the receiver's
     /// buffer where that pays. Returns what the `read` returned, so 0 is the end of the stream.
+    ///
+    /// More may be waiting. Where readiness is edge-triggered, call it until `WouldBlock`.
     pub fn read(&mut self, from: usize, stream: &mut dyn io::Read) -> io::Result<usize> {
         self.decoder.read(self.receiver, from, stream)
     }
