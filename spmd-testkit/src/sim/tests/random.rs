@@ -90,6 +90,8 @@ fn draw(seed: u64, family: Option<Family>) -> Run {
     let mut program = Program::random(rng, size, Duration::from_secs(6));
     let flaw = family.map(|family| Flaw::random(rng, family, &mut program));
     let mut simulation = Simulation::new(seed, size).liveness(LIVENESS);
+    // No rank blocks outside its calls, so however busy the machine is, none is to be set aside.
+    simulation.grace = Duration::from_secs(3600);
     let computing: Duration = program.steps.iter().filter_map(|step| Some(step.slow?.1)).sum();
     let mut timeout = Some(computing + Duration::from_secs(5));
     match flaw.as_ref().map(|flaw| (&flaw.kind, &flaw.ranks[..])) {
