@@ -21,6 +21,11 @@ const DOOR: Token = Token(usize::MAX);
 const SPARE_PLACES: usize = 64;
 /// How long an accepted connection has to prove itself. A rank that misses it dials again.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// How long one may keep its descriptor when there is no other: if it has yet to say anything, and
+/// if it has begun the handshake.
+const GRACE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+/// The pause between attempts to accept while there is no descriptor.
+const RESPITE: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 /// How long last words get to reach their readers.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -64,6 +69,7 @@ struct Door {
     places: usize,
     /// Whether connections may be waiting.
     ready: bool,
+    not_before: Instant,
 }
 
 struct Entry {
@@ -94,7 +100,8 @@ impl Lobby {
         listener.set_nonblocking(true)?;
         let mut listener = TcpListener::from_std(listener);
         self.poll.registry().register(&mut listener, DOOR, Interest::READABLE)?;
-        self.door = Some(Door { listener, key, places: expected + SPARE_PLACES, ready: true });
+        let (places, not_before) = (expected + SPARE_PLACES, Instant::now());
+        self.door = Some(Door { listener, key, places, ready: true, not_before });
         Ok(())
     }
 
@@ -181,8 +188,10 @@ impl Lobby {
     /// Does one thing, after waiting for up to `wait` if there is nothing to do.
     pub(super) fn next(&mut self, wait: Duration) -> Result<Option<Event>> {
         if self.ready.is_empty() {
-            let knocking = self.door.as_ref().is_some_and(|door| door.ready);
-            self.wait(if knocking { Duration::ZERO } else { wait.min(LONGEST_POLL) })?;
+            let knocking = self.door.as_ref().filter(|door| door.ready);
+            let due =
+                knocking.map(|door| door.not_before.saturating_duration_since(Instant::now()));
+            self.wait(wait.min(due.unwrap_or(LONGEST_POLL)))?;
             if let Some(event) = self.accept()? {
                 return Ok(Some(event));
             }
@@ -215,12 +224,11 @@ impl Lobby {
 
     /// One connection at a time, so that a flood cannot push out a rank before it has been read.
     fn accept(&mut self) -> Result<Option<Event>> {
-        let Some(door) = self.door.as_mut().filter(|door| door.ready) else { return Ok(None) };
+        let is_due = |door: &&mut Door| door.ready && door.not_before <= Instant::now();
+        let Some(door) = self.door.as_mut().filter(is_due) else { return Ok(None) };
         let (stream, peer) = match door.listener.accept() {
             Ok(accepted) => accepted,
-            Err(why) if socket::is_out_of_descriptors(&why) => {
-                return Ok((!self.evict()).then_some(Event::OutOfDescriptors));
-            }
+            Err(why) if socket::is_out_of_descriptors(&why) => return Ok(self.make_room()),
             // Other errors are those of one connection, which is then gone from the queue.
             Err(why) if why.kind() == io::ErrorKind::InvalidInput => {
                 return Err(socket::refused("cannot accept", &why));
@@ -232,7 +240,7 @@ impl Lobby {
         };
         let handshake = Handshake::accept(door.key.clone(), nonce()?);
         if self.unproven.len() >= door.places {
-            self.evict();
+            self.evict([Duration::ZERO; 2]);
         }
         if let Ok(id) = self.add(Connection::new(stream, peer), handshake) {
             self.unproven.insert(id, Instant::now());
@@ -240,12 +248,27 @@ impl Lobby {
         Ok(None)
     }
 
-    /// Drops the oldest unproven connection, and one that has said nothing before one that has.
-    fn evict(&mut self) -> bool {
-        let is_stranger =
-            |id: &&Id| self.guests[id].handshake.as_ref().is_some_and(Handshake::is_stranger);
-        let victim = self.unproven.keys().find(is_stranger).or(self.unproven.keys().next());
-        victim.copied().and_then(|id| self.take(id)).is_some()
+    /// The system refuses even when nobody is waiting, so the connection that took the last
+    /// descriptor must get its chance, or a rank would be accepted and dropped for ever.
+    fn make_room(&mut self) -> Option<Event> {
+        if self.evict(GRACE) {
+            return None;
+        }
+        self.door.as_mut()?.not_before = Instant::now() + RESPITE;
+        self.unproven.is_empty().then_some(Event::OutOfDescriptors)
+    }
+
+    /// Drops the oldest unproven connection, and one that has said nothing before one that has,
+    /// unless it is within its grace.
+    fn evict(&mut self, [silent, begun]: [Duration; 2]) -> bool {
+        let is_stranger = |(id, _): &(&Id, _)| {
+            self.guests[id].handshake.as_ref().is_some_and(Handshake::is_stranger)
+        };
+        let stranger = self.unproven.iter().find(is_stranger).map(|oldest| (oldest, silent));
+        match stranger.or(self.unproven.first_key_value().map(|oldest| (oldest, begun))) {
+            Some(((&id, came), grace)) if came.elapsed() >= grace => self.take(id).is_some(),
+            _ => false,
+        }
     }
 
     fn add(&mut self, mut connection: Connection, handshake: Handshake) -> io::Result<Id> {
