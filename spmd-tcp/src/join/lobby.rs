@@ -147,6 +147,10 @@ impl Lobby {
         }
     }
 
+    pub(super) fn holds(&self, id: Id) -> bool {
+        self.guests.contains_key(&id)
+    }
+
     pub(super) fn is_flushed(&self, id: Id) -> bool {
         self.guests.get(&id).is_none_or(|entry| entry.connection.is_flushed())
     }

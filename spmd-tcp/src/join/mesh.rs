@@ -27,6 +27,8 @@ const FAIL_AFTER: Duration = Duration::from_secs(8);
 const ATTEMPTS: u32 = 3;
 /// Rank 0 waits for the slowest guest and names it, so a guest outlasts rank 0's own timeout.
 const ALLOWANCE: Duration = Duration::from_secs(3);
+/// How long a guest that cannot go on waits to hear from rank 0 what went wrong first.
+const VERDICT_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Mesh<'a, 'b> {
     guest: &'a mut Guest<'b>,
@@ -54,10 +56,7 @@ impl<'a, 'b> Mesh<'a, 'b> {
         let key = guest.key.for_mesh(&welcome.token);
         let (dialling, unreached, links) = Default::default();
         let mut mesh = Self { guest, welcome, host, key, dialling, unreached, links };
-        let routed = mesh.run().inspect_err(|error| {
-            mesh.guest.lobby.close_door();
-            mesh.guest.lobby.say_farewell(&[host], &Message::Abort(error.clone()));
-        })?;
+        let routed = mesh.run().map_err(|error| mesh.first_cause(error))?;
         let Welcome { rank, size, .. } = *welcome;
         let routes = Routes::mesh(rank, size, routed.into_iter().map(|peer| (rank, peer)));
         mesh.links.retain(|&peer, _| !routes.is_routed(rank, peer));
@@ -109,6 +108,20 @@ impl<'a, 'b> Mesh<'a, 'b> {
             }
             _ => Err(broken(0, "a message out of turn")),
         }
+    }
+
+    /// Tells rank 0, whose answer decides: a peer that cannot be reached may only have given up
+    /// sooner. The door stays open meanwhile, so that nobody else finds this rank unreachable.
+    fn first_cause(&mut self, own: Error) -> Error {
+        let (lobby, timer) = (&mut self.guest.lobby, Timer::new(Some(VERDICT_TIME)));
+        lobby.send(self.host, &Message::Abort(own.clone()));
+        while lobby.holds(self.host) && !timer.expired() {
+            let Ok(event) = lobby.next(timer.rest()) else { break };
+            if let Some(Err(verdict)) = event.map(|event| from_host(self.host, event)) {
+                return if own.kind() == ErrorKind::Lost { verdict } else { own };
+            }
+        }
+        own
     }
 
     /// On the address by which this rank reached rank 0, so a loopback world binds only loopback.
@@ -178,7 +191,7 @@ impl<'a, 'b> Mesh<'a, 'b> {
     fn step(&mut self, wait: Duration) -> Result<Option<Message>> {
         let Welcome { rank, size, .. } = *self.welcome;
         let Some(event) = self.guest.lobby.next(wait)? else { return Ok(None) };
-        match from_host(self.host, event)? {
+        match from_host(self.host, event).inspect_err(|_| drop(self.guest.lobby.take(self.host)))? {
             // Links leave the lobby as soon as they stand, so no other sends messages.
             Event::Message(_, message) => return Ok(Some(message)),
             Event::Knock(id, claim) => match claim.rank {
