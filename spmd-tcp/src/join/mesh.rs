@@ -16,7 +16,7 @@ use super::guest::{Guest, from_host};
 use super::lobby::{End, Event, Id};
 use super::{Connection, Timer, broken, lost};
 use crate::handshake::{Claim, Key, Message, Place, Welcome};
-use crate::links::Routes;
+use crate::links::{Routes, host_has_ended};
 use crate::socket;
 
 /// How long dialling may go without any link coming up: before it falls back on rank 0, and where
@@ -56,7 +56,8 @@ impl<'a, 'b> Mesh<'a, 'b> {
         let key = guest.key.for_mesh(&welcome.token);
         let (dialling, unreached, links) = Default::default();
         let mut mesh = Self { guest, welcome, host, key, dialling, unreached, links };
-        let routed = mesh.run().map_err(|error| mesh.first_cause(error))?;
+        let routed = mesh.run().map_err(|error| mesh.first_cause(error));
+        let routed = routed.inspect_err(|error| mesh.excuse(error))?;
         let Welcome { rank, size, .. } = *welcome;
         let routes = Routes::mesh(rank, size, routed.into_iter().map(|peer| (rank, peer)));
         mesh.links.retain(|&peer, _| !routes.is_routed(rank, peer));
@@ -122,6 +123,17 @@ impl<'a, 'b> Mesh<'a, 'b> {
             }
         }
         own
+    }
+
+    /// Peers that had their go-ahead before rank 0 died are running, and would blame this rank if
+    /// its links just ended.
+    fn excuse(&mut self, error: &Error) {
+        if (error.kind(), error.culprit()) == (ErrorKind::Lost, Some(0)) {
+            for (&peer, link) in &mut self.links {
+                link.output.extend(host_has_ended(peer));
+                let _ = link.flush();
+            }
+        }
     }
 
     /// On the address by which this rank reached rank 0, so a loopback world binds only loopback.

@@ -70,10 +70,10 @@ impl Links {
         }
     }
 
-    /// Rank 0 says that its link to `peer` has ended.
-    pub(super) fn ended_behind_host(&mut self, peer: usize, ending: Ending) {
+    /// `witness` says that its link to `peer` has ended.
+    pub(super) fn hear_of_end(&mut self, witness: usize, peer: usize, ending: Ending) {
         if self.ended_elsewhere.insert(peer) {
-            self.report(peer, ending, format!("{} (says rank 0)", self.describe(ending)));
+            self.report(peer, ending, format!("{} (says rank {witness})", self.describe(ending)));
         }
     }
 

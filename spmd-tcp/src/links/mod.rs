@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use link::Link;
 use mio::{Events, Interest, Poll, Token, Waker};
 pub(crate) use reading::Sink;
+pub(crate) use record::host_has_ended;
 use record::{Envelope, Kind};
 pub(crate) use routes::Routes;
 use spmd_core::transport::Inbox;

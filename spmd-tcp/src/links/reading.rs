@@ -157,7 +157,12 @@ impl Links {
             }
             Kind::Heartbeat if direct => {}
             Kind::Receipt if direct => self.progressed = true,
-            Kind::Ended(ending) if via_host() => self.ended_behind_host(source, ending),
+            Kind::Ended(ending) if via_host() => self.hear_of_end(peer, source, ending),
+            Kind::Ended(Ending::Closed)
+                if source == 0 && dest == rank && peer != 0 && rank != 0 =>
+            {
+                self.hear_of_end(peer, 0, Ending::Closed)
+            }
             _ => return None,
         }
         Some(())

@@ -21,7 +21,7 @@ pub(super) enum Kind {
     Heartbeat,
     /// A sign of life, which also says that frames have been coming in.
     Receipt,
-    /// From rank 0: its link to the source has ended.
+    /// The sender's link to the source has ended. One of those two is rank 0.
     Ended(Ending),
 }
 
@@ -62,6 +62,11 @@ impl Envelope {
             dest: dest.into(),
         })
     }
+}
+
+/// The last record of a rank that lost rank 0 before it could start.
+pub(crate) fn host_has_ended(dest: usize) -> [u8; ENVELOPE] {
+    Envelope { kind: Kind::Ended(Ending::Closed), len: 0, source: 0, dest }.encode()
 }
 
 static_assertions::const_assert!(crate::handshake::MAX_RANKS <= 1 << 16);
