@@ -29,7 +29,7 @@ impl Links {
             if rest.is_zero() {
                 self.links.fill_with(|| None);
                 let message = format!(
-                    "rank {peer} took nothing more within {patience:?}, so it may lack the last messages"
+                    "rank {peer} took nothing more within {patience:.1?}, so it may lack the last messages"
                 );
                 return Err(Error::new(ErrorKind::Timeout, message).with_culprit(peer));
             }

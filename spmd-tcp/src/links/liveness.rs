@@ -59,6 +59,17 @@ impl Vitals {
 }
 
 impl Links {
+    /// The links that rank 0 has stopped reading for this peer's sake are moving too, and a rank
+    /// that is closing one of them needs to hear so.
+    pub(super) fn take_receipt(&mut self, peer: usize) {
+        self.progressed = true;
+        for &source in &self.readable {
+            if let Some(link) = self.links[source].as_mut().filter(|link| link.cursor.feeds(peer)) {
+                link.vitals.heard_frames();
+            }
+        }
+    }
+
     /// Sends the heartbeats that are due, and ends the links that have been silent for too long.
     pub(super) fn tick(&mut self, now: Instant) {
         // Time in which this process did not run is no evidence against a peer, which may have been

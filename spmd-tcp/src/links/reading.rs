@@ -44,6 +44,10 @@ impl Cursor {
         self.listed
     }
 
+    pub(super) fn feeds(&self, dest: usize) -> bool {
+        self.last.1 == dest && dest != 0
+    }
+
     /// Returns whether it has to be put on the list.
     pub(super) fn signal(&mut self, hung_up: bool) -> bool {
         self.hung_up |= hung_up;
@@ -156,7 +160,7 @@ impl Links {
                 self.links[peer].as_mut()?.cursor.record = after(envelope, 0)
             }
             Kind::Heartbeat if direct => {}
-            Kind::Receipt if direct => self.progressed = true,
+            Kind::Receipt if direct => self.take_receipt(peer),
             Kind::Ended(ending) if via_host() => self.hear_of_end(peer, source, ending),
             Kind::Ended(Ending::Closed)
                 if source == 0 && dest == rank && peer != 0 && rank != 0 =>
