@@ -92,7 +92,9 @@ impl<'w> Call<'w> {
         if self.request.signature.is_collective() {
             self.fail(error.clone());
         }
-        self.engine.announce_failure(self.link);
+        if !self.engine.health.is_sound() {
+            self.end_links();
+        }
         self.engine.health.tell(self.engine.rank, self.request).unwrap_or(error)
     }
 }

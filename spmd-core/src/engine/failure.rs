@@ -14,6 +14,7 @@ pub(super) struct Health {
     /// Whether a call has returned it.
     told: bool,
     said_goodbye: bool,
+    hung_up: bool,
     in_call: bool,
     observer: Option<Observer>,
 }
@@ -48,6 +49,11 @@ impl Health {
 
     pub(super) fn say_goodbye(&mut self) {
         self.said_goodbye = true;
+    }
+
+    /// True the first time only.
+    pub(super) fn hang_up(&mut self) -> bool {
+        !std::mem::replace(&mut self.hung_up, true)
     }
 
     /// The failure for a call to return. The first such call becomes part of its text.

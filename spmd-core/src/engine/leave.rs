@@ -22,12 +22,21 @@ impl Call<'_> {
                 Err(error) => drop(self.fail(error)),
             }
         }
-        let waited = self.drain();
-        if let Err(error) = self.link.close(self.close_limit().saturating_sub(waited)) {
-            self.fail_in_transport(error);
-        }
+        self.end_links();
         let (rank, request) = (self.engine.rank, self.request);
         self.engine.health.tell(rank, request).map_or(Ok(()), Err)
+    }
+
+    /// A failure does this before the program hears of it. The program may then exit on the spot,
+    /// and peers would blame this rank if the cause were still queued.
+    #[cold]
+    pub(crate) fn end_links(&mut self) {
+        if self.engine.health.hang_up() {
+            let waited = self.drain();
+            if let Err(error) = self.link.close(self.close_limit().saturating_sub(waited)) {
+                self.fail_in_transport(error);
+            }
+        }
     }
 
     #[cold]

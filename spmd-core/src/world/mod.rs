@@ -86,7 +86,9 @@ impl<T: Transport> World<T> {
             return earlier;
         }
         let (file, line) = (Location::caller().file(), Location::caller().line());
-        self.fail(format_args!("aborted at {file}:{line}: {reason}"))
+        let error = self.fail(format_args!("aborted at {file}:{line}: {reason}"));
+        self.last_call("abort").end_links();
+        error
     }
 
     /// Delivers all that was sent, then tells the others that this rank has left. They carry on
@@ -136,9 +138,14 @@ impl<T: Transport> World<T> {
     #[track_caller]
     pub(crate) fn leave(&mut self, name: &'static str) -> Result<()> {
         self.closed = true;
+        self.last_call(name).close()
+    }
+
+    #[track_caller]
+    fn last_call(&mut self, name: &'static str) -> Call<'_> {
         let signature = Signature::of_message(self.scope.id(), 0, Element::BYTE);
         let request = Request { signature, name, location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request).close()
+        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request)
     }
 
     /// Returns the world's failure as any call would, for a method that moves no message.
