@@ -177,3 +177,35 @@ impl Links {
         Some(self.links[via].as_ref()?.blocked_since()? + STALL)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use socket2::SockRef;
+
+    use super::*;
+    use crate::{Config, Listener, Topology, join};
+
+    /// A user cannot reach the sockets, so this is tested from the inside.
+    #[test]
+    fn every_socket_has_keepalive_on_and_nagle_off() {
+        for (topology, ends) in [(Topology::Star, 4), (Topology::Mesh, 6)] {
+            let options = Options::default().timeout(Some(Duration::from_secs(60)));
+            let config = Config::default().options(options).topology(topology).liveness(None);
+            let Listener { socket, addr } = Listener::bind("127.0.0.1:0").unwrap();
+            let ranks = thread::scope(|scope| {
+                let guests = [(); 2].map(|()| scope.spawn(|| join::as_guest(&addr, &config)));
+                let host = join::as_host(socket, addr, 3, &config);
+                let [one, two] = guests.map(|guest| guest.join().unwrap());
+                [host, one, two].map(Result::unwrap)
+            });
+            let links = ranks.iter().flat_map(|rank| rank.links.iter().flatten());
+            let sockets = Vec::from_iter(links.map(|link| SockRef::from(&link.stream)));
+            assert_eq!(sockets.len(), ends);
+            for socket in sockets {
+                assert!(socket.keepalive().unwrap() && socket.tcp_nodelay().unwrap());
+            }
+        }
+    }
+}
