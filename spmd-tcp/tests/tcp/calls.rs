@@ -87,8 +87,7 @@ fn a_refused_call_leaves_the_world_sound_and_the_receivers_limit_holds() {
     });
 }
 
-#[test]
-fn a_timeout_names_the_rank_that_has_not_arrived() {
+pub(crate) fn a_timeout_names_the_rank_that_has_not_arrived() {
     watched(|| {
         side_by_side(crossed([0, 3]), |(topology, absent)| {
             let mut worlds = form(5, &config(topology));
@@ -121,8 +120,7 @@ fn what_a_send_has_accepted_arrives_while_everyone_else_computes() {
     });
 }
 
-#[test]
-fn a_rank_that_computes_for_ten_times_the_liveness_is_alive() {
+pub(crate) fn a_rank_that_computes_for_ten_times_the_liveness_is_alive() {
     watched(|| {
         side_by_side(crossed([(0, false), (0, true), (2, false)]), |(topology, (busy, talk))| {
             let chat_over = Barrier::new(3);
@@ -147,8 +145,7 @@ fn a_rank_that_computes_for_ten_times_the_liveness_is_alive() {
     });
 }
 
-#[test]
-fn a_slow_message_outlasts_the_timeout_and_the_liveness() {
+pub(crate) fn a_slow_message_outlasts_the_timeout_and_the_liveness() {
     watched(|| {
         // The first is past the limits, so its sender waits for it too.
         side_by_side(crossed([MIB as u64, 64 << 20]), |(topology, limit)| {

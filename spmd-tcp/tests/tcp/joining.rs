@@ -62,8 +62,7 @@ fn ranks_go_by_order_of_arrival_around_those_that_are_asked_for() {
     });
 }
 
-#[test]
-fn many_joiners_can_start_before_rank_0() {
+pub(crate) fn many_joiners_can_start_before_rank_0() {
     watched(|| {
         // A mesh of 65 in one process would take 4,000 descriptors.
         side_by_side([(Topology::Star, 65), (Topology::Mesh, 12)], |(topology, size)| {
@@ -78,8 +77,7 @@ fn many_joiners_can_start_before_rank_0() {
     });
 }
 
-#[test]
-fn everyone_learns_who_never_came_whoever_gives_up_first() {
+pub(crate) fn everyone_learns_who_never_came_whoever_gives_up_first() {
     watched(|| {
         side_by_side([(2, 60), (3, 2), (2, 2)], |(host_seconds, guest_seconds)| {
             let (addr, first) = host(5, &with_timeout(host_seconds * SECOND));

@@ -45,8 +45,7 @@ fn close_delivers_everything_without_waiting_for_a_rank_that_computes() {
     });
 }
 
-#[test]
-fn rank_0_says_goodbye_and_stays_only_while_it_routes() {
+pub(crate) fn rank_0_says_goodbye_and_stays_only_while_it_routes() {
     watched(|| {
         side_by_side(TOPOLOGIES, |topology| {
             let mut worlds = form(3, &config(topology));
@@ -94,8 +93,7 @@ fn a_rank_that_leaves_while_data_for_it_is_arriving_loses_none_of_its_own() {
     });
 }
 
-#[test]
-fn close_outlasts_its_timeout_while_a_slow_link_moves() {
+pub(crate) fn close_outlasts_its_timeout_while_a_slow_link_moves() {
     watched(|| {
         let cases = [(Topology::Mesh, 0), (Topology::Star, 0), (Topology::Star, 1)];
         side_by_side(cases, |(topology, source)| {
@@ -121,8 +119,7 @@ fn close_outlasts_its_timeout_while_a_slow_link_moves() {
     });
 }
 
-#[test]
-fn close_gives_up_on_a_link_that_does_not_move() {
+pub(crate) fn close_gives_up_on_a_link_that_does_not_move() {
     watched(|| {
         let cases = [(Some(SECOND), None, Timeout), (None, Some(SECOND), Lost)];
         side_by_side(cases, |(timeout, liveness, kind)| {

@@ -16,3 +16,21 @@ mod settings;
 mod signals;
 mod strangers;
 mod support;
+
+/// The harness runs one test per core, so these would spend half a minute asleep in turn. A panic
+/// gives the line of the one that failed.
+#[test]
+fn the_cases_that_mostly_sleep_pass_side_by_side() {
+    let cases = [
+        calls::a_rank_that_computes_for_ten_times_the_liveness_is_alive,
+        calls::a_slow_message_outlasts_the_timeout_and_the_liveness,
+        calls::a_timeout_names_the_rank_that_has_not_arrived,
+        joining::everyone_learns_who_never_came_whoever_gives_up_first,
+        joining::many_joiners_can_start_before_rank_0,
+        leaving::close_gives_up_on_a_link_that_does_not_move,
+        leaving::close_outlasts_its_timeout_while_a_slow_link_moves,
+        leaving::rank_0_says_goodbye_and_stays_only_while_it_routes,
+        strangers::strangers_are_bounded_in_number_memory_and_time,
+    ];
+    support::side_by_side(0..cases.len(), |case| cases[case]());
+}

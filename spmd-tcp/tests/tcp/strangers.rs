@@ -84,8 +84,7 @@ fn a_scan_of_a_port_of_the_mesh_delays_nobody_and_gains_no_link() {
     });
 }
 
-#[test]
-fn strangers_are_bounded_in_number_memory_and_time() {
+pub(crate) fn strangers_are_bounded_in_number_memory_and_time() {
     watched(|| {
         let config = config(Topology::Star);
         let (addr, first) = host(2, &config);
