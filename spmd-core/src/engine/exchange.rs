@@ -142,9 +142,11 @@ impl Call<'_> {
                     }
                 }
                 if loans.has_lent() {
-                    self.engine
-                        .patience
-                        .await_loans(loans, sends.iter().map(|send| send.bytes.len()).sum());
+                    self.engine.patience.await_loans(
+                        self.link,
+                        loans,
+                        sends.iter().map(|send| send.bytes.len()).sum(),
+                    );
                     loans.finish(&mut self.engine.pool);
                 }
                 Ok(())

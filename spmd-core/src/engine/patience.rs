@@ -90,13 +90,18 @@ impl Patience {
 
     /// Gives receivers about as long to take what was lent as copying it would cost. This never
     /// changes what a program sees, so it goes by the real clock.
-    pub(super) fn await_loans(&mut self, loans: &mut Loans<'_>, bytes: usize) {
+    pub(super) fn await_loans(
+        &mut self,
+        link: &dyn Transport,
+        loans: &mut Loans<'_>,
+        bytes: usize,
+    ) {
         let mut outstanding = loans.outstanding();
         if outstanding == 0 {
             return;
         }
         let limit = YIELD.min(SPIN + Duration::from_nanos(bytes as u64 / 4));
-        let (mut since, mut yields) = (Instant::now(), 0);
+        let (mut since, mut yields, began) = (Instant::now(), 0, link.now());
         while outstanding > 0 {
             let waited = since.elapsed();
             let may_yield = self.no_yield_until.is_none();
@@ -105,6 +110,10 @@ impl Patience {
                 return;
             }
             if may_yield && (self.crowded || waited >= SPIN) {
+                // While a simulation's clock stands still, no other rank runs.
+                if waited >= SPIN && link.now() == began {
+                    return;
+                }
                 thread::yield_now();
                 yields += 1;
             } else {
