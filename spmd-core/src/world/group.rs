@@ -111,7 +111,8 @@ impl<T: Transport> World<T> {
         group: &Group,
         body: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        self.check_sound("within")?;
+        // Like any call, it returns the world's failure if there is one.
+        self.call("within", 0, Element::BYTE, |_, _| Ok(()))?;
         if !Arc::ptr_eq(&group.0.world, &self.scope.world) {
             let (rank, at) = (self.engine.rank(), Location::caller());
             let message = format!(

@@ -82,7 +82,9 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Abort")]
     #[track_caller]
     pub fn abort(&mut self, reason: impl Display) -> Error {
-        if let Err(earlier) = self.check_sound("abort") {
+        // An exchange of nothing polls once, and so finds a failure that is waiting to be read.
+        let news = self.call("abort", 0, Element::BYTE, |call, _| call.exchange(&mut [], &mut []));
+        if let Err(earlier) = news {
             return earlier;
         }
         let (file, line) = (Location::caller().file(), Location::caller().line());
@@ -146,12 +148,6 @@ impl<T: Transport> World<T> {
         let signature = Signature::of_message(self.scope.id(), 0, Element::BYTE);
         let request = Request { signature, name, location: Location::caller() };
         Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request)
-    }
-
-    /// Returns the world's failure as any call would, for a method that moves no message.
-    #[track_caller]
-    fn check_sound(&mut self, name: &'static str) -> Result<()> {
-        self.call(name, 0, Element::BYTE, |_, _| Ok(()))
     }
 
     /// Runs a point-to-point call.

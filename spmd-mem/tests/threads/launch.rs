@@ -181,16 +181,11 @@ fn a_rank_that_aborts_second_is_not_blamed() {
     let aborted = Barrier::new(2);
     let error = fails(2, |world| {
         if world.rank() == 1 {
-            world.probe(Some(0), None)?;
-            world.send(0, 0, &[0u8])?;
             let error = world.abort("first");
             aborted.wait();
             return Err(error.into());
         }
-        // This may take in the failure behind the message, and leave it for the next call.
-        let exchanged = world.send_recv(1, 1, 0, &[0u8], &mut [0]);
         aborted.wait();
-        exchanged?;
         Err(world.abort("second").into())
     });
     assert_eq!(error.culprit(), Some(1), "{error}");
