@@ -30,30 +30,53 @@ pub struct Sim {
     latency: Duration,
     /// Polls with no wait since this rank last sent, received or slept.
     idle_polls: u32,
-    /// Whether it has read the clock since it last spun, as a wait does and a quick call does not.
-    watches_clock: Cell<bool>,
+    /// Whether it has read the clock since its last poll.
+    just_looked: Cell<bool>,
+    /// Polls since it last read the clock.
+    blind_polls: u32,
+    /// Whether it has read the clock since it last sent or slept, which only a wait does.
+    is_waiting: bool,
 }
 
 impl Sim {
     pub(super) fn new(scheduler: Arc<Scheduler>, rank: usize) -> Self {
         let (rng, latency) = scheduler.temperament(rank);
-        Self { scheduler, rank, rng, latency, idle_polls: 0, watches_clock: Cell::new(false) }
+        Self {
+            scheduler,
+            rank,
+            rng,
+            latency,
+            idle_polls: 0,
+            just_looked: Cell::new(false),
+            blind_polls: 0,
+            is_waiting: false,
+        }
     }
 
     fn pause_for(&mut self, wait: Duration) -> Pause {
+        let looked = self.just_looked.take();
+        let has_spun = looked && self.is_waiting && self.blind_polls > 3;
+        if looked {
+            (self.blind_polls, self.is_waiting) = (0, true);
+        }
+        self.blind_polls = self.blind_polls.saturating_add(1);
         if !wait.is_zero() {
-            self.idle_polls = 0;
+            (self.idle_polls, self.is_waiting) = (0, false);
             return Pause::UpTo(wait);
+        }
+        if has_spun {
+            // The engine would yield next. No arrival may cut this short, or it still would.
+            return Pause::For(SPIN);
         }
         self.idle_polls = self.idle_polls.wrapping_add(1);
         match self.idle_polls {
+            _ if self.is_waiting && self.blind_polls == 3 => Pause::UpTo(SPIN),
             // As if the operating system had taken the core away.
             1 if self.rng.u8(..4) == 0 => Pause::For(up_to(&mut self.rng, self.latency)),
             polls if polls.is_multiple_of(BURST) => {
                 let doublings = (polls / DOUBLING).min(20);
                 Pause::UpTo(LONGEST.min(Duration::from_micros(u64::from(BURST) << doublings)))
             }
-            3.. if self.watches_clock.take() => Pause::UpTo(SPIN),
             _ => Pause::None,
         }
     }
@@ -69,7 +92,7 @@ impl Transport for Sim {
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
-        self.idle_polls = 0;
+        (self.idle_polls, self.is_waiting) = (0, false);
         self.scheduler.send(self.rank, dest, frame);
     }
 
@@ -97,7 +120,7 @@ impl Transport for Sim {
     }
 
     fn now(&self) -> Instant {
-        self.watches_clock.set(true);
+        self.just_looked.set(true);
         self.scheduler.now()
     }
 }
