@@ -12,8 +12,9 @@ use crate::{Error, ErrorKind};
 
 /// The most ranks that an error lists.
 const LISTED: usize = 16;
-/// A rank whose call moved this recently is working, not waiting.
-const WORKING: Duration = Duration::from_millis(100);
+/// A rank whose call moved this recently is working, not waiting. It is well under the pause before
+/// such a rank is asked again, since one that came late may take a few steps before it is stuck.
+const WORKING: Duration = Duration::from_millis(50);
 
 /// The error for ranks that can never get further, if every one of the inquiry has answered.
 ///

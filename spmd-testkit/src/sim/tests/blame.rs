@@ -21,6 +21,26 @@ fn a_rank_that_comes_late_and_then_waits_is_not_the_absent_one() {
 }
 
 #[test]
+fn nor_is_one_that_takes_a_step_before_it_waits() {
+    let late = |seed: u64| {
+        let simulation = Simulation::new(seed, 4).options(Options::default().timeout(Some(SECOND)));
+        simulation.stall(2, Duration::ZERO, 3600 * SECOND).stall(
+            1,
+            Duration::ZERO,
+            SECOND * 95 / 100,
+        )
+    };
+    expect(late, ErrorKind::Timeout, Some(2), |world| {
+        match world.rank() {
+            1 => drop(world.send_recv(3, 3, 0, &[0u8], &mut [0])?),
+            3 => world.recv::<u8>(1, 0).and_then(|message| world.send(1, 0, &message))?,
+            _ => {}
+        }
+        Ok(world.recv::<u8>(if world.rank() == 0 { 1 } else { 2 }, 0).map(drop)?)
+    });
+}
+
+#[test]
 fn a_rank_that_is_busy_with_another_is_the_absent_one() {
     expect(timed, ErrorKind::Timeout, Some(1), |world| {
         loop {
