@@ -11,8 +11,14 @@ use std::ops;
 /// Besides the types of this module, any closure `|a: E, b: E| -> E` is one. It need not commute,
 /// and must not block.
 #[doc(alias = "MPI_Op", alias = "ReduceOp")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an operator on `{E}`",
+    note = "`{E}` must have the operator's trait from std, such as `Add` for `Sum`",
+    note = "for each place of an array, use `Each(op)`; or pass a closure `|a: {E}, b: {E}| ..`"
+)]
 pub trait Op<E>: sealed::Apply<E> {}
 
+#[diagnostic::do_not_recommend]
 impl<E, O: sealed::Apply<E>> Op<E> for O {}
 
 /// Applies an operator to each place of an array element.
@@ -107,10 +113,6 @@ fn is_nan<E: PartialEq>(value: &E) -> bool {
 }
 
 pub(crate) mod sealed {
-    #[diagnostic::on_unimplemented(
-        message = "`{Self}` is not an operator on `{E}`",
-        note = "use one from `spmd::op`, `Each(op)` for arrays, or a closure `|a: {E}, b: {E}| ..`"
-    )]
     pub trait Apply<E> {
         /// What ranks compare to see that they use the same operator.
         const CODE: u8;

@@ -62,6 +62,18 @@ impl<'w> Call<'w> {
         format!("rank {} called {}", self.engine.rank, self.request)
     }
 
+    /// The call in words, with the likeliest reason that it gets nothing from `source`.
+    #[cold]
+    pub(super) fn describe_wait(&self, source: usize) -> String {
+        let Request { signature, .. } = self.request;
+        match self.engine.mailbox.any_tag(signature.group, source) {
+            Some(tag) if tag != signature.tag && !signature.is_collective() => {
+                format!("{} (it holds a message with tag {tag} from rank {source})", self.request)
+            }
+            _ => self.request.to_string(),
+        }
+    }
+
     /// An error in this call's own arguments.
     #[cold]
     pub(crate) fn invalid(&self, problem: impl Display) -> Error {

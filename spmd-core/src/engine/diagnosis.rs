@@ -228,7 +228,10 @@ impl Call<'_> {
 
     fn own_report(&self, idle: Duration, blocked: Blocked) -> Report {
         Report {
-            call: self.request.to_string(),
+            call: match blocked.waits_for[..] {
+                [peer] => self.describe_wait(peer as usize),
+                _ => self.request.to_string(),
+            },
             idle,
             obstacle: blocked.obstacle,
             waits_for: blocked.waits_for,

@@ -121,8 +121,9 @@ impl Call<'_> {
             self.take_held(receive);
         }
         self.engine.reply(self.link);
-        // A collective sends first, because its peers are waiting.
-        if !self.polled && !self.request.signature.is_collective() {
+        // A call that may only send looks first whether its receiver has left. One that is sure to
+        // hear from every rank sends first, because they are waiting.
+        if !self.polled && !self.request.signature.is_unanimous() {
             self.poll(recvs, Duration::ZERO);
         }
         Loans::scope(

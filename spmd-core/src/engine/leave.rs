@@ -55,9 +55,10 @@ impl Call<'_> {
                 format!("rank {rank} called {request}, but there is no other rank to send");
             return Error::new(ErrorKind::Left, message);
         };
+        let call = self.describe_wait(leaver);
         let message = format!(
-            "rank {leaver} has left the world, but rank {rank} needs it in {request}; \
-             check why rank {leaver} finished early"
+            "rank {leaver} has left the world, but rank {rank} needs it in {call}; \
+             check that rank {leaver} makes the matching call before it finishes"
         );
         Error::blaming(leaver, ErrorKind::Left, message)
     }

@@ -107,6 +107,12 @@ impl Mailbox {
         self.collectives.iter().filter_map(|&key| Some((key.source as usize, self.first(key)?)))
     }
 
+    /// The tag of some message that is held from that source.
+    pub(super) fn any_tag(&self, group: u64, source: usize) -> Option<u32> {
+        let pattern = Pattern { group, members: None, source: Some(source), tag: None };
+        self.find(&pattern, source + 1).map(|found| found.tag)
+    }
+
     /// With a tag, sources take turns. Without one, the oldest message goes first.
     pub(super) fn find(&self, pattern: &Pattern<'_>, size: usize) -> Option<Found> {
         let (group, tag) = (pattern.group, pattern.tag);

@@ -98,7 +98,7 @@ impl Signature {
     /// Whether a rank that finishes this collective knows that every rank made the same call.
     #[inline]
     pub(crate) fn is_unanimous(&self) -> bool {
-        self.collective <= Collective::AllGatherValue as u16
+        (Collective::Barrier as u16..=Collective::AllGatherValue as u16).contains(&self.collective)
     }
 
     #[inline]

@@ -71,8 +71,11 @@ impl<T: Transport> World<T> {
     }
 
     /// Changes [`Options::timeout`]. Zero is refused, and does not fail the world.
+    #[track_caller]
     pub fn set_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
-        Options::default().timeout(timeout).validate()?;
+        self.call("set_timeout", 0, Element::BYTE, |_, _| {
+            Options::default().timeout(timeout).validate()
+        })?;
         self.engine.set_timeout(timeout);
         Ok(())
     }

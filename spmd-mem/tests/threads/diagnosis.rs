@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use spmd_core::ErrorKind::{Deadlock, InvalidArgument, Timeout};
+use spmd_core::ErrorKind::{Deadlock, InvalidArgument, Left, Timeout};
 use spmd_core::op::Sum;
 
 use crate::support::*;
@@ -162,5 +162,37 @@ fn a_token_that_goes_round_slowly_is_no_deadlock() {
             }
             Ok(world.barrier()?)
         })
+    });
+}
+
+#[test]
+fn a_receive_with_the_wrong_tag_is_told_what_is_waiting() {
+    for (sender_stays, kind, culprit) in [(true, Deadlock, None), (false, Left, Some(0))] {
+        let errors = run_owned(&[defaults(), defaults()], |mut world| {
+            if world.rank() == 1 {
+                return Ok(world.recv::<u8>(0, 4).err());
+            }
+            world.send(1, 3, &[1_u8])?;
+            Ok(sender_stays.then(|| world.barrier().unwrap_err()))
+        });
+        let errors: Vec<_> = errors.into_iter().flatten().collect();
+        assert_eq!(errors.len(), 1 + usize::from(sender_stays));
+        assert_all(&errors, kind, culprit, &["recv(tag 4)", "tag 3 from rank 0"]);
+    }
+}
+
+#[test]
+fn a_root_sees_that_its_receiver_has_left_and_then_every_call_fails() {
+    let left = Barrier::new(2);
+    run_owned(&[defaults(), defaults()], |mut world| {
+        if world.rank() == 1 {
+            world.close()?;
+            left.wait();
+            return Ok(());
+        }
+        left.wait();
+        assert_error(world.broadcast(0, &mut [1]), Left, Some(1), &["broadcast"]);
+        assert_error(world.set_timeout(None), Left, Some(1), &["broadcast"]);
+        Ok(())
     });
 }
