@@ -61,6 +61,8 @@ pub(super) struct Inquiry {
     asked: usize,
     answered: usize,
     asked_again: BTreeSet<usize>,
+    /// It replaces one that ended with nobody to blame.
+    repeated: bool,
     last_news: Instant,
     pause: Duration,
     /// It is for a timeout, so it goes on when a deadlock is ruled out or is another rank's to find.
@@ -165,6 +167,14 @@ impl Call<'_> {
         let grace = GRACE.saturating_sub(now - inquiry.last_news);
         match until_timeout.max(grace) {
             Duration::ZERO if self.ask_again(inquiry, timeout, now) => Ok(GRACE),
+            // All are waiting, yet it is no deadlock: some have probably moved since they answered.
+            Duration::ZERO if !inquiry.repeated && self.absentee(inquiry, timeout).is_none() => {
+                let report = self.own_report(idle, blocked(self));
+                *inquiry = *Inquiry::begin(self.engine.rank, report, now, nap, true);
+                inquiry.repeated = true;
+                self.ask(inquiry);
+                Ok(GRACE)
+            }
             Duration::ZERO => {
                 self.engine.check_strays(&self.request)?;
                 Err(verdict::timeout(inquiry, timeout, |rank| self.engine.peers.has_left(rank)))
@@ -208,7 +218,7 @@ impl Call<'_> {
     /// A rank that came late answers the moment that it starts to wait, and so looks busy. It gets
     /// one more question before it is blamed, by when it has waited long enough to show it.
     fn ask_again(&mut self, inquiry: &mut Inquiry, timeout: Duration, now: Instant) -> bool {
-        let suspect = verdict::absentee(inquiry, timeout, |rank| self.engine.peers.has_left(rank));
+        let suspect = self.absentee(inquiry, timeout);
         let Some(peer) = suspect.filter(|&peer| inquiry.asked_again.insert(peer)) else {
             return false;
         };
@@ -218,6 +228,10 @@ impl Call<'_> {
         (inquiry.answered, inquiry.last_news) = (inquiry.answered - 1, now);
         self.query(peer);
         true
+    }
+
+    fn absentee(&self, inquiry: &Inquiry, timeout: Duration) -> Option<usize> {
+        verdict::absentee(inquiry, timeout, |rank| self.engine.peers.has_left(rank))
     }
 
     fn query(&mut self, peer: usize) {
@@ -256,6 +270,7 @@ impl Inquiry {
             asked: 1,
             answered: 0,
             asked_again: BTreeSet::new(),
+            repeated: false,
             last_news: now,
             pause,
             thorough,

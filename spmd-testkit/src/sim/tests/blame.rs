@@ -41,6 +41,23 @@ fn nor_is_one_that_takes_a_step_before_it_waits() {
 }
 
 #[test]
+fn a_timeout_does_not_go_by_answers_that_are_out_of_date() {
+    let late = |seed: u64| {
+        let simulation = Simulation::new(seed, 4).options(Options::default().timeout(Some(SECOND)));
+        simulation.stall(2, Duration::ZERO, 3600 * SECOND).stall(3, Duration::ZERO, SECOND * 7 / 10)
+    };
+    // Rank 1 answers that it waits for rank 3, and then goes on to wait for rank 2.
+    expect(late, ErrorKind::Timeout, Some(2), |world| {
+        match world.rank() {
+            1 => drop(world.recv::<u8>(3, 0)?),
+            3 => world.send(1, 0, &[0u8])?,
+            _ => {}
+        }
+        Ok(world.recv::<u8>(if world.rank() == 1 { 2 } else { 1 }, 0).map(drop)?)
+    });
+}
+
+#[test]
 fn a_rank_that_is_busy_with_another_is_the_absent_one() {
     expect(timed, ErrorKind::Timeout, Some(1), |world| {
         loop {
