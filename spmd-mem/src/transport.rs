@@ -25,8 +25,8 @@ pub struct Mem {
 #[repr(align(128))]
 struct Door {
     sender: flume::Sender<Letter>,
-    /// Counts letters once they are in the channel. A waiting rank watches this, because asking
-    /// the channel would take its lock away from the senders.
+    /// A waiting rank watches this count, because asking the channel would take its lock away from
+    /// the senders. A letter is counted just before it goes in, so the news travels meanwhile.
     posted: AtomicUsize,
 }
 
@@ -79,7 +79,7 @@ impl Transport for Mem {
 impl Mem {
     #[inline(never)]
     fn collect(&mut self, inbox: &mut Inbox<'_>, wait: Duration) {
-        if self.waiting() == 0
+        if !wait.is_zero()
             && let Ok(letter) = self.inbox.recv_timeout(wait)
         {
             self.open(letter, inbox);
@@ -93,16 +93,14 @@ impl Mem {
     #[inline(always)]
     fn post(&self, dest: usize, packet: Option<Packet>) {
         let door = &self.doors[dest];
-        if door.sender.send(Letter { from: self.rank, packet }).is_ok() {
-            door.posted.fetch_add(1, Ordering::Release);
-        }
+        door.posted.fetch_add(1, Ordering::Relaxed);
+        // A rank that has gone needs no letters.
+        let _ = door.sender.send(Letter { from: self.rank, packet });
     }
 
     #[inline(always)]
     fn waiting(&self) -> usize {
-        // A letter that woke this rank can be taken before it has been counted.
-        let posted = self.doors[self.rank].posted.load(Ordering::Acquire);
-        (posted.wrapping_sub(self.taken) as isize).max(0) as usize
+        self.doors[self.rank].posted.load(Ordering::Relaxed).wrapping_sub(self.taken)
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use spmd_core::transport::{Frame, Inbox};
 use spmd_core::{Result, Transport};
 
-use crate::links::Links;
+use crate::links::{HOLD, Links};
 use crate::socket;
 
 /// How long the rank must be away for the deputy to take over. Taking the loop back costs the rank
@@ -40,6 +40,7 @@ struct Shared {
     activity: AtomicUsize,
     /// The rank is waiting for the lock.
     wanted: AtomicBool,
+    batching: AtomicBool,
     dismissed: AtomicBool,
     waker: Waker,
 }
@@ -49,9 +50,15 @@ impl Tcp {
         let (rank, size) = links.rank_and_size();
         let away = if links.relaying() { AWAY_ROUTING } else { AWAY };
         let waker = links.waker().map_err(|why| socket::refused("cannot make a waker", &why))?;
-        let (activity, wanted, dismissed) = Default::default();
-        let shared =
-            Arc::new(Shared { links: Mutex::new(links), activity, wanted, dismissed, waker });
+        let (activity, wanted, batching, dismissed) = Default::default();
+        let shared = Arc::new(Shared {
+            links: Mutex::new(links),
+            activity,
+            wanted,
+            batching,
+            dismissed,
+            waker,
+        });
         let theirs = shared.clone();
         let deputy = thread::Builder::new()
             .name(format!("spmd-tcp {rank}"))
@@ -87,10 +94,16 @@ impl Shared {
         self.activity.store(self.activity.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
+    /// Says whether batching has just begun.
+    fn note_batching(&self, links: &Links) -> bool {
+        let batching = links.is_batching();
+        batching != self.batching.load(Relaxed) && !self.batching.swap(batching, SeqCst)
+    }
+
     fn deputise(&self, away: Duration) {
         while !self.dismissed.load(SeqCst) {
             let seen = self.activity.load(Relaxed);
-            thread::park_timeout(away);
+            thread::park_timeout(if self.batching.load(SeqCst) { HOLD } else { away });
             let still_away = || {
                 self.activity.load(Relaxed) == seen
                     && !self.wanted.load(SeqCst)
@@ -99,7 +112,9 @@ impl Shared {
             if still_away() {
                 // A rank that sleeps in a poll holds the lock, so the deputy sleeps here.
                 let mut links = self.links.lock();
-                while still_away() && links.stand_in() {}
+                while still_away() && links.stand_in() {
+                    self.note_batching(&links);
+                }
             }
         }
     }
@@ -115,12 +130,19 @@ impl Transport for Tcp {
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
-        self.links().send(dest, frame.bytes());
+        let mut links = self.links();
+        links.send(dest, frame.bytes());
+        if self.shared.note_batching(&links)
+            && let Some(deputy) = &self.deputy
+        {
+            deputy.thread().unpark();
+        }
     }
 
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
         let mut links = self.links();
         let result = links.poll(inbox, wait);
+        self.shared.note_batching(&links);
         if !wait.is_zero() {
             // A long sleep was no absence.
             self.shared.note_activity();
@@ -145,6 +167,7 @@ impl Transport for Tcp {
 impl Drop for Tcp {
     fn drop(&mut self) {
         self.dismiss_deputy();
+        self.links().end_burst();
     }
 }
 

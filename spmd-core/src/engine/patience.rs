@@ -21,8 +21,12 @@ const YIELD: Duration = Duration::from_micros(300);
 const SWITCH: Duration = Duration::from_nanos(1200);
 /// A yield that takes this long has lost the core to a thread that does not yield.
 const TIME_SLICE: Duration = Duration::from_micros(1500);
-/// For how long yielding is then given up.
+/// Ranks at work on long messages take that long now and then too. After this many in a row,
+/// yielding is given up for a while.
+const SLICES: u8 = 3;
 const RESPITE: Duration = Duration::from_millis(20);
+const LEND_FROM: usize = 2 << 10;
+const LEND_FROM_CROWDED: usize = 8 << 10;
 
 /// What this rank has learned about its core.
 #[derive(Default)]
@@ -30,6 +34,7 @@ pub(super) struct Patience {
     /// Whether bytes of the current call have moved since the last pause.
     moved: bool,
     crowded: bool,
+    slices_lost: u8,
     no_yield_until: Option<Instant>,
 }
 
@@ -63,6 +68,12 @@ impl Patience {
         self.moved = true;
     }
 
+    /// Below this length, two copies are cheaper than waiting for the receiver to make one.
+    #[inline]
+    pub(super) fn lend_from(&self) -> usize {
+        if self.crowded { LEND_FROM_CROWDED } else { LEND_FROM }
+    }
+
     #[inline]
     pub(super) fn pace(&mut self, wait: &mut Wait, link: &dyn Transport) -> Pace {
         let moved = std::mem::take(&mut self.moved);
@@ -84,7 +95,9 @@ impl Patience {
         thread::yield_now();
         let after = link.now();
         self.crowded = after - now >= SWITCH;
-        self.no_yield_until = (after - now >= TIME_SLICE).then(|| after + RESPITE);
+        let lost = after - now >= TIME_SLICE;
+        self.slices_lost = if lost { self.slices_lost.saturating_add(1) } else { 0 };
+        self.no_yield_until = (self.slices_lost >= SLICES).then(|| after + RESPITE);
         Pace::Busy
     }
 

@@ -10,9 +10,6 @@ use crate::transport::{Frame, Loans, Payload, Receiver};
 use crate::wire::{Header, Kind, Obstacle, SEGMENT};
 use crate::{Error, ErrorKind, Result, Transport};
 
-/// Below this, two copies are cheaper than waiting for the receiver to make one.
-const LEND_FROM: usize = 8 << 10;
-
 /// A message that a call is sending.
 pub(crate) struct Outgoing<'a> {
     pub(super) dest: usize,
@@ -151,7 +148,8 @@ impl Call<'_> {
             header.site = self.site_number(dest);
         }
         self.engine.stamp(dest, &mut header, segment);
-        let lendable = (message.lend && total >= LEND_FROM).then(|| loans.permit(segment));
+        let lendable = (message.lend && total >= self.engine.patience.lend_from())
+            .then(|| loans.permit(segment));
         self.link.send(dest, Frame::new(&header, segment, &mut self.engine.pool, lendable));
         self.engine.patience.moved();
         message.sent += segment.len();

@@ -21,6 +21,7 @@ impl Links {
     /// Shuts each link down once it is flushed, then reads it to its end. Closing a socket that has
     /// unread input would reset it, and lose what the peer has not read yet.
     pub(crate) fn close(&mut self, patience: Duration) -> Result<()> {
+        self.end_burst();
         let mut since = Instant::now();
         self.gone_silent = None;
         while let Some(peer) = self.links.iter().position(Option::is_some) {

@@ -1,5 +1,6 @@
 //! The event loop that serves all of a rank's links. Only one thread runs it at a time.
 
+mod batch;
 mod ending;
 mod link;
 mod liveness;
@@ -13,6 +14,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::time::{Duration, Instant};
 
+pub(crate) use batch::HOLD;
 use link::Link;
 use mio::{Events, Interest, Poll, Token, Waker};
 pub(crate) use reading::Sink;
@@ -26,6 +28,7 @@ use crate::join::Connection;
 use crate::socket;
 
 const WAKER: Token = Token(usize::MAX);
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 /// How long a sender waits for a full socket, in the hope of writing straight from its buffer.
 /// After that the rest is queued, and the deputy sees it out.
 const STALL: Duration = Duration::from_millis(2);
@@ -38,9 +41,13 @@ pub(crate) struct Links {
     links: Vec<Option<Box<Link>>>,
     /// The links that may have input, so that a step visits no idle one.
     readable: VecDeque<usize>,
+    sole_link: Option<usize>,
+    /// Whether the sole link is out of the poller.
+    spinning: bool,
     /// For reads that do not go straight to the engine.
     buffer: Vec<u8>,
     spares: queue::Spares,
+    batch: batch::Batch,
     stash: stash::Stash,
     clock: liveness::Clock,
     /// When the link that filled up last will count as flushed.
@@ -66,8 +73,14 @@ impl Links {
             poll,
             events: Events::with_capacity(256),
             readable: VecDeque::new(),
+            sole_link: match connections[..] {
+                [(peer, _)] if cfg!(unix) => Some(peer),
+                _ => None,
+            },
+            spinning: false,
             buffer: vec![0; reading::LONGEST_READ],
             spares: Default::default(),
+            batch: Default::default(),
             // Envelopes are not stashed, so the engine's bound is the stash's.
             stash: stash::Stash::new(options.max_in_flight()),
             clock: liveness::Clock::new(liveness),
@@ -78,11 +91,7 @@ impl Links {
         };
         for (peer, Connection { mut stream, peer: address, output, .. }) in connections {
             let _ = socket::tune(&stream, liveness);
-            this.poll.registry().reregister(
-                &mut stream,
-                Token(peer),
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
+            this.poll.registry().reregister(&mut stream, Token(peer), BOTH_WAYS)?;
             let link = this.links[peer].insert(Box::new(Link::new(stream, address)));
             link.put([&output, &[], &[]], &mut this.spares);
         }
@@ -101,7 +110,7 @@ impl Links {
     pub(crate) fn send(&mut self, dest: usize, parts: [&[u8]; 2]) {
         let (len, source) = (parts[0].len() + parts[1].len(), self.routes.rank);
         let via = self.routes.via(dest);
-        self.put(via, Envelope { kind: Kind::Frames, len, source, dest }, parts);
+        self.put_or_hold(via, Envelope { kind: Kind::Frames, len, source, dest }, parts);
         self.stall_ends = self.stall_ends.max(self.blocked_until(via));
     }
 
@@ -131,10 +140,13 @@ impl Links {
 
     /// Writes what can be written, and reads each link that has input once.
     fn step(&mut self, sink: &mut Sink<'_, '_>, wait: Duration) -> Result<()> {
+        self.before_step(wait);
         let now = Instant::now();
-        let busy = self.readable.iter().any(|&peer| !self.is_held_up(peer, sink));
         let until_tick = self.clock.until_tick(now);
-        self.await_events(if busy { Duration::ZERO } else { wait.min(until_tick) })?;
+        if !self.spin_on_sole_link(wait)? {
+            let busy = self.readable.iter().any(|&peer| !self.is_held_up(peer, sink));
+            self.await_events(if busy { Duration::ZERO } else { wait.min(until_tick) })?;
+        }
         for _ in 0..self.readable.len() {
             let Some(peer) = self.readable.pop_front() else { break };
             if self.is_held_up(peer, sink) || self.read(peer, sink) {
@@ -145,6 +157,28 @@ impl Links {
             self.tick(now);
         }
         Ok(())
+    }
+
+    /// A rank with one link that is not about to sleep just tries its socket, and takes that out of
+    /// the poller, which otherwise costs the peer's every write a wake-up call. That saves an eighth
+    /// of a short message's time. Says whether it has done so.
+    fn spin_on_sole_link(&mut self, wait: Duration) -> Result<bool> {
+        let Some(peer) = self.sole_link else { return Ok(false) };
+        let Some(link) = &mut self.links[peer] else { return Ok(false) };
+        match (std::mem::replace(&mut self.spinning, wait.is_zero()), wait.is_zero()) {
+            (false, true) => self.poll.registry().deregister(&mut link.stream)?,
+            (true, false) => {
+                self.poll.registry().register(&mut link.stream, Token(peer), BOTH_WAYS)?
+            }
+            _ => {}
+        }
+        if self.spinning {
+            self.progressed |= link.flush(&mut self.spares);
+            if link.cursor.signal(false) {
+                self.readable.push_back(peer);
+            }
+        }
+        Ok(self.spinning)
     }
 
     fn await_events(&mut self, wait: Duration) -> Result<()> {

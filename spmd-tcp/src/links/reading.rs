@@ -105,6 +105,7 @@ impl Links {
         };
         // Only epoll and kqueue promise a new signal after a read that was merely short.
         let mut more = !(stream.drained && cfg!(unix)) || link.cursor.hung_up;
+        let answered = result.is_ok();
         match result {
             Ok(0) => self.end(peer, Ending::Closed, None),
             Ok(len) => {
@@ -121,6 +122,9 @@ impl Links {
             Err(why) => self.end(peer, Ending::Closed, Some(why)),
         }
         self.buffer = buffer;
+        if answered {
+            self.end_burst();
+        }
         let Some(link) = &mut self.links[peer] else { return false };
         link.cursor.listed = more;
         more
