@@ -42,7 +42,9 @@ pub fn connect(size: usize) -> Result<Vec<Mem>> {
         let message = format!("a world of threads has 1 to {MAX_RANKS} ranks, not {size}");
         return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
-    let (senders, inboxes): (Vec<_>, Vec<_>) = (0..size).map(|_| flume::unbounded()).unzip();
+    // Every other one is only there to keep its neighbours' locks off one cache line.
+    let channels: Vec<_> = (0..2 * size).map(|_| flume::unbounded()).collect();
+    let (senders, inboxes): (Vec<_>, Vec<_>) = channels.into_iter().step_by(2).unzip();
     let doors: Arc<[Door]> =
         senders.into_iter().map(|sender| Door { sender, posted: 0.into() }).collect();
     let end = |(rank, inbox)| Mem { rank, doors: doors.clone(), inbox, taken: 0, closed: false };

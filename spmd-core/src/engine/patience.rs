@@ -13,14 +13,18 @@ use crate::transport::Loans;
 /// Several round trips between running threads.
 const SPIN: Duration = Duration::from_micros(2);
 /// Reading the clock costs as much as a few empty polls.
-const POLLS_PER_CLOCK: u32 = 8;
+const POLLS_PER_CLOCK: u32 = 16;
 /// Long enough for a peer to wake from its own sleep and answer, so that two ranks do not keep
 /// each other asleep, and to bridge the gaps between the segments of a long message.
 const YIELD: Duration = Duration::from_micros(300);
+/// Among hundreds of threads one yield outlasts that, yet is still far cheaper than a sleep.
+const TURNS: u32 = 4;
 /// A yield that takes this long has let another thread run.
 const SWITCH: Duration = Duration::from_nanos(1200);
 /// A yield that takes this long has lost the core to a thread that does not yield.
 const TIME_SLICE: Duration = Duration::from_micros(1500);
+/// Unless it is only this much for each rank that may have had a turn.
+const TURN: Duration = Duration::from_micros(20);
 /// Ranks at work on long messages take that long now and then too. After this many in a row,
 /// yielding is given up for a while.
 const SLICES: u8 = 3;
@@ -57,6 +61,13 @@ pub(super) enum Pace {
 }
 
 impl Wait {
+    #[inline]
+    fn spin(&mut self) -> Pace {
+        hint::spin_loop();
+        self.polls += 1;
+        Pace::Busy
+    }
+
     pub(super) fn since(&self, now: Instant) -> Instant {
         self.since.unwrap_or(now)
     }
@@ -76,6 +87,9 @@ impl Patience {
 
     #[inline]
     pub(super) fn pace(&mut self, wait: &mut Wait, link: &dyn Transport) -> Pace {
+        if wait.since.is_none() && !self.crowded && wait.polls < POLLS_PER_CLOCK {
+            return wait.spin();
+        }
         let moved = std::mem::take(&mut self.moved);
         let Some(since) = wait.since.filter(|_| !moved) else {
             let now = link.now();
@@ -83,19 +97,20 @@ impl Patience {
             return Pace::Fresh(now);
         };
         if !wait.spun {
-            hint::spin_loop();
-            wait.polls += 1;
-            wait.spun = wait.polls.is_multiple_of(POLLS_PER_CLOCK) && link.now() - since >= SPIN;
-            return Pace::Busy;
+            wait.spun =
+                (wait.polls + 1).is_multiple_of(POLLS_PER_CLOCK) && link.now() - since >= SPIN;
+            return wait.spin();
         }
         let now = link.now();
-        if now - since >= YIELD || self.no_yield_until.is_some_and(|until| now < until) {
+        let yielded_enough = now - since >= YIELD && !(self.crowded && wait.polls < TURNS);
+        if yielded_enough || self.no_yield_until.is_some_and(|until| now < until) {
             return Pace::Idle(now);
         }
+        wait.polls += 1;
         thread::yield_now();
         let after = link.now();
         self.crowded = after - now >= SWITCH;
-        let lost = after - now >= TIME_SLICE;
+        let lost = after - now >= TIME_SLICE.max(TURN * link.size() as u32);
         self.slices_lost = if lost { self.slices_lost.saturating_add(1) } else { 0 };
         self.no_yield_until = (self.slices_lost >= SLICES).then(|| after + RESPITE);
         Pace::Busy

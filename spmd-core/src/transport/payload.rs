@@ -3,13 +3,11 @@
 use super::parcel::Parcel;
 
 /// Fits three numbers and a `Hello`, in no more room than a `Vec` and the enum's tag take anyway.
-const INLINE: usize = 24;
+const INLINE_WORDS: usize = 3;
 
 pub(crate) enum Payload {
-    Inline {
-        len: u8,
-        bytes: [u8; INLINE],
-    },
+    /// Words, because a packet is moved several times, and bytes at odd offsets stall each move.
+    Inline { len: u32, words: [u64; INLINE_WORDS] },
     /// From another thread.
     Parcel(Parcel),
     /// From a byte stream, or from this rank itself.
@@ -19,15 +17,20 @@ pub(crate) enum Payload {
 impl Payload {
     #[inline]
     pub(crate) fn inline(source: &[u8]) -> Option<Self> {
-        let mut bytes = [0; INLINE];
-        bytes.get_mut(..source.len())?.copy_from_slice(source);
-        Some(Self::Inline { len: source.len() as u8, bytes })
+        let mut words = [0; INLINE_WORDS];
+        match source.len() {
+            // The commonest lengths need no call to copy.
+            0 => {}
+            8 => words[0] = bytemuck::pod_read_unaligned(source),
+            len => bytemuck::bytes_of_mut(&mut words).get_mut(..len)?.copy_from_slice(source),
+        }
+        Some(Self::Inline { len: source.len() as u32, words })
     }
 
     #[inline]
     pub(crate) fn read<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> R {
         match self {
-            Self::Inline { len, bytes } => reader(&bytes[..usize::from(*len)]),
+            Self::Inline { len, words } => reader(&bytemuck::bytes_of(words)[..*len as usize]),
             Self::Parcel(parcel) => parcel.read(reader),
             Self::Owned(bytes) => reader(bytes),
         }
