@@ -21,14 +21,18 @@ pub struct Mem {
     closed: bool,
 }
 
-/// The way into one rank, on a cache line of its own.
-#[repr(align(128))]
+/// The way into one rank.
 struct Door {
     sender: flume::Sender<Letter>,
     /// A waiting rank watches this count, because asking the channel would take its lock away from
     /// the senders. A letter is counted just before it goes in, so the news travels meanwhile.
-    posted: AtomicUsize,
+    posted: Count,
 }
+
+/// On a cache line of its own, since it changes hands with every letter.
+#[derive(Default)]
+#[repr(align(128))]
+struct Count(AtomicUsize);
 
 struct Letter {
     from: usize,
@@ -46,7 +50,7 @@ pub fn connect(size: usize) -> Result<Vec<Mem>> {
     let channels: Vec<_> = (0..2 * size).map(|_| flume::unbounded()).collect();
     let (senders, inboxes): (Vec<_>, Vec<_>) = channels.into_iter().step_by(2).unzip();
     let doors: Arc<[Door]> =
-        senders.into_iter().map(|sender| Door { sender, posted: 0.into() }).collect();
+        senders.into_iter().map(|sender| Door { sender, posted: Count::default() }).collect();
     let end = |(rank, inbox)| Mem { rank, doors: doors.clone(), inbox, taken: 0, closed: false };
     Ok(inboxes.into_iter().enumerate().map(end).collect())
 }
@@ -95,14 +99,14 @@ impl Mem {
     #[inline(always)]
     fn post(&self, dest: usize, packet: Option<Packet>) {
         let door = &self.doors[dest];
-        door.posted.fetch_add(1, Ordering::Relaxed);
+        door.posted.0.fetch_add(1, Ordering::Relaxed);
         // A rank that has gone needs no letters.
         let _ = door.sender.send(Letter { from: self.rank, packet });
     }
 
     #[inline(always)]
     fn waiting(&self) -> usize {
-        self.doors[self.rank].posted.load(Ordering::Relaxed).wrapping_sub(self.taken)
+        self.doors[self.rank].posted.0.load(Ordering::Relaxed).wrapping_sub(self.taken)
     }
 
     #[inline(always)]
