@@ -31,6 +31,7 @@ assert_impl_all!(World<Box<dyn Transport>>: Send, std::fmt::Debug);
 assert_impl_all!(Error: std::error::Error, Clone, Send, Sync);
 assert_impl_all!(ErrorKind: Copy, Eq, std::hash::Hash, Send, Sync);
 assert_impl_all!(LaunchError: std::error::Error, Send, Sync);
+assert_impl_all!(RankFailure: Send, Sync);
 assert_impl_all!(Options: Default, Clone, Send, Sync);
 assert_impl_all!(Group: Clone, Send, Sync);
 assert_impl_all!(Status: Copy, Eq, Send, Sync);

@@ -6,6 +6,8 @@
 
 use std::ops;
 
+use sealed::Inside;
+
 /// Combines two elements, the lower ranks' first.
 ///
 /// Besides the types of this module, any closure `|a: E, b: E| -> E` is one. It need not commute,
@@ -38,7 +40,7 @@ macro_rules! operators {
                 const CODE: u8 = $code;
 
                 #[inline(always)]
-                fn apply(&mut self, $a: E, $b: E) -> E {
+                fn apply(&mut self, $a: E, $b: E, _: Inside) -> E {
                     $body
                 }
             }
@@ -88,7 +90,7 @@ impl<E, F: FnMut(E, E) -> E> sealed::Apply<E> for F {
     const CODE: u8 = CLOSURE;
 
     #[inline(always)]
-    fn apply(&mut self, a: E, b: E) -> E {
+    fn apply(&mut self, a: E, b: E, _: Inside) -> E {
         self(a, b)
     }
 }
@@ -97,9 +99,9 @@ impl<E: Copy, O: Op<E>, const N: usize> sealed::Apply<[E; N]> for Each<O> {
     const CODE: u8 = O::CODE.saturating_add(EACH);
 
     #[inline(always)]
-    fn apply(&mut self, mut a: [E; N], b: [E; N]) -> [E; N] {
+    fn apply(&mut self, mut a: [E; N], b: [E; N], _: Inside) -> [E; N] {
         for (a, b) in a.iter_mut().zip(b) {
-            *a = self.0.apply(*a, b);
+            *a = self.0.apply(*a, b, Inside);
         }
         a
     }
@@ -113,10 +115,16 @@ fn is_nan<E: PartialEq>(value: &E) -> bool {
 }
 
 pub(crate) mod sealed {
+    /// No other crate can name it, so none can call `apply`.
+    #[derive(Debug)]
+    pub struct Inside;
+
     pub trait Apply<E> {
         /// What ranks compare to see that they use the same operator.
+        #[doc(hidden)]
         const CODE: u8;
 
-        fn apply(&mut self, a: E, b: E) -> E;
+        #[doc(hidden)]
+        fn apply(&mut self, a: E, b: E, _: Inside) -> E;
     }
 }

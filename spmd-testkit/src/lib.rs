@@ -7,3 +7,8 @@ mod sim;
 
 pub use conformance::{__test, Report, check};
 pub use sim::{Sim, Simulation, simulate};
+use static_assertions::assert_impl_all;
+
+assert_impl_all!(Report: std::error::Error, Send, Sync);
+assert_impl_all!(Sim: spmd_core::Transport);
+assert_impl_all!(Simulation: Clone, Send, Sync);

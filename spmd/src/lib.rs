@@ -15,7 +15,7 @@
 //! That binary runs on threads under `cargo run`, and as processes under `spmd run`, `mpirun`,
 //! `srun` or `torchrun`, with the same answers bit for bit.
 //!
-//! [`World`] has every call, and [`op`] the operators. [`run`] chooses the backend from the
+//! [`World`] has every call, and [`op`] the operators. [`run()`] chooses the backend from the
 //! environment; `mem::launch`, `tcp::listen` and `tcp::join` choose it in code. A dead, stuck or
 //! mistaken rank is an [`Error`] that names it.
 //!
@@ -43,6 +43,9 @@ pub use spmd_mem as mem;
 #[cfg(feature = "tcp")]
 #[doc(inline)]
 pub use spmd_tcp as tcp;
+
+// Its contents depend on the features, and these must not.
+static_assertions::assert_impl_all!(AnyTransport: Transport, Send, Sync);
 
 /// Runs the code in the manual as tests.
 #[cfg(all(doctest, feature = "mem", feature = "tcp"))]

@@ -24,7 +24,7 @@ pub(crate) struct Call<'w> {
     /// Apart from the engine, because an `Inbox` needs both at once.
     pub(super) decoder: &'w mut Decoder,
     pub(super) request: Request,
-    /// Every call polls at least once, so that a rank which never waits still hears of a failure.
+    /// A call that moves messages polls at least once, so a rank that never waits hears of failures.
     pub(super) polled: bool,
 }
 

@@ -81,11 +81,7 @@ impl Health {
 impl Engine {
     /// Fails the world for a reason of this rank's own, such as "panicked: …".
     pub(crate) fn abort(&mut self, link: &mut dyn Transport, what: impl Display) -> Error {
-        self.fail_everywhere(link, failed(self.rank, what))
-    }
-
-    pub(crate) fn fail_everywhere(&mut self, link: &mut dyn Transport, error: Error) -> Error {
-        let failure = self.health.fail(error);
+        let failure = self.health.fail(failed(self.rank, what));
         self.announce_failure(link);
         failure
     }

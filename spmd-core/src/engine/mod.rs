@@ -8,6 +8,7 @@ mod arrival;
 mod call;
 mod credit;
 mod diagnosis;
+mod emit;
 mod exchange;
 mod failure;
 mod leave;

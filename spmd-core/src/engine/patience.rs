@@ -29,6 +29,7 @@ const TURN: Duration = Duration::from_micros(20);
 /// yielding is given up for a while.
 const SLICES: u8 = 3;
 const RESPITE: Duration = Duration::from_millis(20);
+/// Where lending began to beat copying, with a core for each rank and with four ranks to a core.
 const LEND_FROM: usize = 2 << 10;
 const LEND_FROM_CROWDED: usize = 8 << 10;
 
@@ -132,7 +133,7 @@ impl Patience {
         let (mut since, mut yields, began) = (Instant::now(), 0, link.now());
         while outstanding > 0 {
             let waited = since.elapsed();
-            let may_yield = self.no_yield_until.is_none();
+            let may_yield = self.no_yield_until.is_none_or(|until| until <= began);
             // On a crowded core the receiver can only come if it gets a turn or two.
             if waited >= limit && !(self.crowded && may_yield && yields < 2) {
                 return;

@@ -13,6 +13,8 @@ mod payload;
 
 use std::time::{Duration, Instant};
 
+// Not part of the API. They are for `spmd-testkit`, which is released in step with this crate.
+#[doc(hidden)]
 pub use bare::{Bare, Event};
 pub(crate) use decoder::Decoder;
 pub use frame::{Frame, Packet};
@@ -49,8 +51,8 @@ pub trait Transport: Send {
     ///
     /// If there is nothing to do it sleeps for up to `wait`, which is often zero and at most a
     /// few seconds. It must return as soon as something arrives or a destination becomes
-    /// [`flushed`](Self::flushed), and may return early. When a peer's transport is dropped or its
-    /// process dies, it calls [`Inbox::ended`] after that peer's last frame.
+    /// [`flushed`](Self::flushed), and may return early. When a peer's transport is dropped unclosed
+    /// or its process dies, it calls [`Inbox::ended`] after that peer's last frame.
     ///
     /// An error fails the world.
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()>;
@@ -79,6 +81,8 @@ pub trait Transport: Send {
     }
 }
 
+// A method that the trait gains must be forwarded too, or its default would hide the inner one.
+#[deny(clippy::missing_trait_methods)]
 impl<T: Transport + ?Sized> Transport for Box<T> {
     fn rank(&self) -> usize {
         (**self).rank()

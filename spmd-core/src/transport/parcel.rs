@@ -190,14 +190,14 @@ impl Contents {
     }
 }
 
-#[cfg(not(loom))]
+#[cfg(not(all(test, loom)))]
 mod sync {
     pub(super) use std::sync::{Arc, atomic::AtomicBool};
 
     pub(super) use parking_lot::Mutex;
 }
 
-#[cfg(loom)]
+#[cfg(all(test, loom))]
 mod sync {
     pub(super) use loom::sync::{Arc, atomic::AtomicBool};
 

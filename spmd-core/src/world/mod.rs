@@ -73,8 +73,8 @@ impl<T: Transport> World<T> {
     /// Changes [`Options::timeout`]. Zero is refused, and does not fail the world.
     #[track_caller]
     pub fn set_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.call("set_timeout", 0, Element::BYTE, |_, _| {
-            Options::default().timeout(timeout).validate()
+        self.call("set_timeout", 0, Element::BYTE, |call, _| {
+            Options::default().timeout(timeout).validate().map_err(|problem| call.invalid(problem))
         })?;
         self.engine.set_timeout(timeout);
         Ok(())

@@ -9,6 +9,7 @@ use super::{Terms, World};
 use crate::collective::{ExactSum, Prefix};
 use crate::engine::{Combine, Side};
 use crate::op::Op;
+use crate::op::sealed::Inside;
 use crate::wire::{Collective, Element};
 use crate::{Result, Transport};
 
@@ -143,8 +144,10 @@ impl<E: Pod, O: Op<E>> Combine for Typed<E, O> {
     fn combine(&mut self, ours: &mut [u8], theirs: &[u8], side: Side) {
         // Two loops with no branch inside, which compile to vector instructions.
         match side {
-            Side::Left => zip_with(ours, theirs, |ours, theirs| self.0.apply(theirs, ours)),
-            Side::Right => zip_with(ours, theirs, |ours, theirs| self.0.apply(ours, theirs)),
+            Side::Left => zip_with(ours, theirs, |ours, theirs| self.0.apply(theirs, ours, Inside)),
+            Side::Right => {
+                zip_with(ours, theirs, |ours, theirs| self.0.apply(ours, theirs, Inside))
+            }
         }
     }
 }

@@ -14,7 +14,9 @@ const SINGLY: usize = 3;
 /// The longest time between those, and how long the frames after them are then gathered.
 const PAUSE: Duration = Duration::from_micros(3);
 pub(crate) const HOLD: Duration = Duration::from_micros(100);
+/// Copying a longer frame starts to cost what its own write would.
 const LONGEST_FRAME: usize = 1 << 10;
+/// What the peer takes in one read.
 const LONGEST_BATCH: usize = 16 << 10;
 
 #[derive(Default)]

@@ -23,6 +23,36 @@ fn a_ring_can_send_first_and_receive_after() {
     });
 }
 
+/// The sender makes no call until all has come, so only its deputy can write the end of the burst.
+#[test]
+fn a_burst_arrives_in_order_while_its_sender_computes() {
+    each_topology(|config| {
+        let received = Barrier::new(3);
+        let len = |number: usize| if number % 50 == 20 { 5000 } else { number % 30 };
+        drive(form(3, &config), |mut world| {
+            for count in [4, 5, 64, 1000] {
+                for number in 0..count {
+                    let message = pattern(len(number), number);
+                    match world.rank() {
+                        1 => world.send(2, 0, &message).unwrap(),
+                        2 => assert!(world.recv::<u8>(1, 0).unwrap() == message, "{number}"),
+                        _ => {}
+                    }
+                }
+                // With nothing made between them, these are sure to count as a burst.
+                for number in 0..count {
+                    match world.rank() {
+                        1 => world.send(2, 1, &[number]).unwrap(),
+                        2 => assert_eq!(world.recv::<usize>(1, 1).unwrap(), [number]),
+                        _ => {}
+                    }
+                }
+                received.wait();
+            }
+        });
+    });
+}
+
 #[test]
 fn a_ring_past_the_limit_is_told_of_send_recv() {
     each_topology(|config| {

@@ -8,11 +8,12 @@ pub(super) const SEGMENT: usize = 256 << 10;
 pub(super) const WINDOW: usize = 2 << 20;
 
 /// The lengths in bytes at which the engine changes its ways.
-const THRESHOLDS: [usize; 9] = [
+const THRESHOLDS: [usize; 10] = [
     24,              // a payload is inline
     256,             // all-to-all forwards blocks
+    2 << 10,         // a payload is lent
     4 << 10,         // a part rides in a bundle
-    8 << 10,         // a payload is lent
+    8 << 10,         // the same on a crowded core
     (16 << 10) - 56, // a frame and its header fill one blind read
     16 << 10,        // a reduction takes few steps
     SEGMENT,
@@ -27,7 +28,8 @@ pub(super) const PERIOD: usize = 251;
 pub(super) fn lengths(unit: usize, most: usize) -> Vec<usize> {
     let around = |bytes: usize| {
         // Only lending starts at its threshold. All else starts past it.
-        let first = if bytes == 8 << 10 { bytes / unit - 1 } else { bytes / unit };
+        let first =
+            if [2 << 10, 8 << 10].contains(&bytes) { bytes / unit - 1 } else { bytes / unit };
         first..=bytes / unit + 1
     };
     let thresholds = THRESHOLDS.into_iter().filter(|&bytes| bytes <= most);

@@ -7,7 +7,8 @@ use spmd_core::Options;
 
 /// Lengths in bytes at which the engine changes its way: inline payloads, bundles, lending, long
 /// algorithms, segments, chunks and windows.
-const THRESHOLDS: [usize; 8] = [24, 256, 4 << 10, 8 << 10, 16 << 10, 256 << 10, 1 << 20, 2 << 20];
+const THRESHOLDS: [usize; 9] =
+    [24, 256, 2 << 10, 4 << 10, 8 << 10, 16 << 10, 256 << 10, 1 << 20, 2 << 20];
 /// How many of those are cheap enough to use freely.
 const CHEAP: usize = 5;
 
