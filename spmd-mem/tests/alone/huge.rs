@@ -13,7 +13,7 @@ const LENGTHS: [usize; 2] = [(2 << 30) + 5, (4 << 30) + 5];
 const STRIDE: usize = 65_537;
 
 #[test]
-#[ignore = "needs 9 GiB of memory"]
+#[ignore = "needs 9 GiB of memory: run .ci/run huge"]
 fn messages_past_2_and_4_gib() {
     // The first streams into its receive. The second is within the limits, so it is paid for whole.
     let cases = [Options::default(), Options::default().max_pending_bytes(5 << 30)];
@@ -37,7 +37,7 @@ fn messages_past_2_and_4_gib() {
 }
 
 #[test]
-#[ignore = "needs 9 GiB of memory"]
+#[ignore = "needs 9 GiB of memory: run .ci/run huge"]
 fn collectives_past_4_gib() {
     let len = LENGTHS[1];
     alone(|| {
