@@ -19,8 +19,8 @@ const POLLS_PER_CLOCK: u32 = 16;
 const YIELD: Duration = Duration::from_micros(300);
 /// Among hundreds of threads one yield outlasts that, yet is still far cheaper than a sleep.
 const TURNS: u32 = 4;
-/// A yield that takes this long has let another thread run.
-const SWITCH: Duration = Duration::from_nanos(1200);
+/// A yield that lets no other thread run takes a time in this range at best, by the machine.
+const BARE_YIELD: [Duration; 2] = [Duration::from_nanos(480), Duration::from_nanos(1200)];
 /// A yield that takes this long has lost the core to a thread that does not yield.
 const TIME_SLICE: Duration = Duration::from_micros(1500);
 /// Unless it is only this much for each rank that may have had a turn.
@@ -39,6 +39,7 @@ pub(super) struct Patience {
     /// Whether bytes of the current call have moved since the last pause.
     moved: bool,
     crowded: bool,
+    quickest_yield: Option<Duration>,
     slices_lost: u8,
     no_yield_until: Option<Instant>,
 }
@@ -110,7 +111,7 @@ impl Patience {
         wait.polls += 1;
         thread::yield_now();
         let after = link.now();
-        self.crowded = after - now >= SWITCH;
+        self.crowded = self.has_switched(after - now);
         let lost = after - now >= TIME_SLICE.max(TURN * link.size() as u32);
         self.slices_lost = if lost { self.slices_lost.saturating_add(1) } else { 0 };
         self.no_yield_until = (self.slices_lost >= SLICES).then(|| after + RESPITE);
@@ -153,5 +154,39 @@ impl Patience {
                 (outstanding, since, yields) = (rest, Instant::now(), 0);
             }
         }
+    }
+
+    /// Whether a yield let another thread run. One that does takes over three times as long as the
+    /// quickest that does not, and one that does not under twice as long.
+    fn has_switched(&mut self, took: Duration) -> bool {
+        let [least, most] = BARE_YIELD;
+        let quickest = took.clamp(least, self.quickest_yield.unwrap_or(most));
+        self.quickest_yield = Some(quickest);
+        took >= quickest * 5 / 2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn switches<const N: usize>(nanos: [u64; N]) -> [bool; N] {
+        let mut patience = Patience::default();
+        nanos.map(|nanos| patience.has_switched(Duration::from_nanos(nanos)))
+    }
+
+    #[test]
+    fn a_machine_with_slow_yields_is_not_taken_for_a_crowded_one() {
+        assert_eq!(switches([1460, 900, 1760, 3730, 1350]), [false, false, false, true, false]);
+    }
+
+    #[test]
+    fn a_quick_switch_is_seen_where_yields_are_quick() {
+        assert_eq!(switches([300, 1400, 0, 700, 1400]), [false, true, false, false, true]);
+    }
+
+    #[test]
+    fn a_core_that_is_always_shared_is_seen_as_such() {
+        assert_eq!(switches([5400, 3730, 8000]), [true; 3]);
     }
 }
