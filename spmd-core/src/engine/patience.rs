@@ -21,6 +21,8 @@ const YIELD: Duration = Duration::from_micros(300);
 const TURNS: u32 = 4;
 /// A yield that lets no other thread run takes a time in this range at best, by the machine.
 const BARE_YIELD: [Duration; 2] = [Duration::from_nanos(480), Duration::from_nanos(1200)];
+/// On a shared core, too, the scheduler sends a yield straight back now and then.
+const BARE_IN_A_ROW: u8 = 3;
 /// A yield that takes this long has lost the core to a thread that does not yield.
 const TIME_SLICE: Duration = Duration::from_micros(1500);
 /// Unless it is only this much for each rank that may have had a turn.
@@ -38,7 +40,8 @@ const LEND_FROM_CROWDED: usize = 8 << 10;
 pub(super) struct Patience {
     /// Whether bytes of the current call have moved since the last pause.
     moved: bool,
-    crowded: bool,
+    /// How many more yields must come straight back before the core counts as this rank's alone.
+    crowding: u8,
     quickest_yield: Option<Duration>,
     slices_lost: u8,
     no_yield_until: Option<Instant>,
@@ -84,18 +87,18 @@ impl Patience {
     /// Below this length, two copies are cheaper than waiting for the receiver to make one.
     #[inline]
     pub(super) fn lend_from(&self) -> usize {
-        if self.crowded { LEND_FROM_CROWDED } else { LEND_FROM }
+        if self.crowded() { LEND_FROM_CROWDED } else { LEND_FROM }
     }
 
     #[inline]
     pub(super) fn pace(&mut self, wait: &mut Wait, link: &dyn Transport) -> Pace {
-        if wait.since.is_none() && !self.crowded && wait.polls < POLLS_PER_CLOCK {
+        if wait.since.is_none() && !self.crowded() && wait.polls < POLLS_PER_CLOCK {
             return wait.spin();
         }
         let moved = std::mem::take(&mut self.moved);
         let Some(since) = wait.since.filter(|_| !moved) else {
             let now = link.now();
-            (wait.since, wait.polls, wait.spun) = (Some(now), 0, self.crowded);
+            (wait.since, wait.polls, wait.spun) = (Some(now), 0, self.crowded());
             return Pace::Fresh(now);
         };
         if !wait.spun {
@@ -104,14 +107,14 @@ impl Patience {
             return wait.spin();
         }
         let now = link.now();
-        let yielded_enough = now - since >= YIELD && !(self.crowded && wait.polls < TURNS);
+        let yielded_enough = now - since >= YIELD && !(self.crowded() && wait.polls < TURNS);
         if yielded_enough || self.no_yield_until.is_some_and(|until| now < until) {
             return Pace::Idle(now);
         }
         wait.polls += 1;
         thread::yield_now();
         let after = link.now();
-        self.crowded = self.has_switched(after - now);
+        self.note_yield(after - now);
         let lost = after - now >= TIME_SLICE.max(TURN * link.size() as u32);
         self.slices_lost = if lost { self.slices_lost.saturating_add(1) } else { 0 };
         self.no_yield_until = (self.slices_lost >= SLICES).then(|| after + RESPITE);
@@ -136,10 +139,10 @@ impl Patience {
             let waited = since.elapsed();
             let may_yield = self.no_yield_until.is_none_or(|until| until <= began);
             // On a crowded core the receiver can only come if it gets a turn or two.
-            if waited >= limit && !(self.crowded && may_yield && yields < 2) {
+            if waited >= limit && !(self.crowded() && may_yield && yields < 2) {
                 return;
             }
-            if may_yield && (self.crowded || waited >= SPIN) {
+            if may_yield && (self.crowded() || waited >= SPIN) {
                 // While a simulation's clock stands still, no other rank runs.
                 if waited >= SPIN && link.now() == began {
                     return;
@@ -156,13 +159,19 @@ impl Patience {
         }
     }
 
-    /// Whether a yield let another thread run. One that does takes over three times as long as the
-    /// quickest that does not, and one that does not under twice as long.
-    fn has_switched(&mut self, took: Duration) -> bool {
+    #[inline]
+    fn crowded(&self) -> bool {
+        self.crowding > 0
+    }
+
+    /// A yield that lets another thread run takes over three times as long as the quickest one,
+    /// and a yield that does not under twice as long.
+    fn note_yield(&mut self, took: Duration) {
         let [least, most] = BARE_YIELD;
         let quickest = took.clamp(least, self.quickest_yield.unwrap_or(most));
         self.quickest_yield = Some(quickest);
-        took >= quickest * 5 / 2
+        let switched = took >= quickest * 5 / 2;
+        self.crowding = if switched { BARE_IN_A_ROW } else { self.crowding.saturating_sub(1) };
     }
 }
 
@@ -170,23 +179,29 @@ impl Patience {
 mod tests {
     use super::*;
 
-    fn switches<const N: usize>(nanos: [u64; N]) -> [bool; N] {
+    fn crowded_after(yields_in_nanos: &[u64]) -> bool {
         let mut patience = Patience::default();
-        nanos.map(|nanos| patience.has_switched(Duration::from_nanos(nanos)))
+        yields_in_nanos.iter().for_each(|&nanos| patience.note_yield(Duration::from_nanos(nanos)));
+        patience.crowded()
     }
 
     #[test]
-    fn a_machine_with_slow_yields_is_not_taken_for_a_crowded_one() {
-        assert_eq!(switches([1460, 900, 1760, 3730, 1350]), [false, false, false, true, false]);
+    fn slow_yields_are_not_taken_for_a_shared_core() {
+        assert!(!crowded_after(&[1460]));
+        assert!(!crowded_after(&[1460, 900, 1760]));
+        assert!(crowded_after(&[1460, 900, 3730]));
+        assert!(crowded_after(&[3730]));
     }
 
     #[test]
     fn a_quick_switch_is_seen_where_yields_are_quick() {
-        assert_eq!(switches([300, 1400, 0, 700, 1400]), [false, true, false, false, true]);
+        assert!(!crowded_after(&[300, 0, 700]));
+        assert!(crowded_after(&[300, 1400]));
     }
 
     #[test]
-    fn a_core_that_is_always_shared_is_seen_as_such() {
-        assert_eq!(switches([5400, 3730, 8000]), [true; 3]);
+    fn a_core_counts_as_shared_until_several_yields_say_otherwise() {
+        assert!(crowded_after(&[5400, 1000, 1000]));
+        assert!(!crowded_after(&[5400, 1000, 1000, 1000]));
     }
 }
