@@ -32,6 +32,10 @@ const CLASSES: usize = SEGMENT.ilog2() as usize + 1;
 const CLASS_SLOTS: usize = 256;
 /// The most bytes that one class keeps: two windows.
 const CLASS_BYTES: usize = 4 << 20;
+/// A short copy goes in pieces. Past 2 KiB glibc turns to `rep movsb`, which on AMD's Zen 3 is slow
+/// to write what another core has just read: it doubled the time of a 4 KiB all-reduce.
+const SHORT_COPY: usize = 16 << 10;
+const PIECE: usize = 2 << 10;
 
 /// The receiver's end of a payload.
 pub(crate) struct Parcel(Arc<Slot>);
@@ -186,7 +190,8 @@ impl Contents {
         self.view = None;
         self.copy.clear();
         self.copy.reserve_exact(bytes.len());
-        self.copy.extend_from_slice(bytes);
+        let piece = if bytes.len() <= SHORT_COPY { PIECE } else { bytes.len() };
+        bytes.chunks(piece).for_each(|piece| self.copy.extend_from_slice(piece));
     }
 }
 
