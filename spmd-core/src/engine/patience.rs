@@ -27,9 +27,12 @@ const BARE_IN_A_ROW: u8 = 3;
 const TIME_SLICE: Duration = Duration::from_micros(1500);
 /// Unless it is only this much for each rank that may have had a turn.
 const TURN: Duration = Duration::from_micros(20);
-/// Ranks at work on long messages take that long now and then too. After this many in a row,
-/// yielding is given up for a while.
-const SLICES: u8 = 3;
+/// Ranks at work on long messages take that long now and then too, and beside a busy program Linux
+/// still sends two yields in three straight back. So a lost slice adds this much to a debt, and any
+/// other yield pays off one.
+const SLICE_DEBT: u8 = 4;
+/// At this debt, yielding is given up for a while.
+const MAX_DEBT: u8 = 3 * SLICE_DEBT;
 const RESPITE: Duration = Duration::from_millis(20);
 /// Where lending began to beat copying, with a core for each rank and with four ranks to a core.
 const LEND_FROM: usize = 2 << 10;
@@ -43,7 +46,7 @@ pub(super) struct Patience {
     /// How many more yields must come straight back before the core counts as this rank's alone.
     crowding: u8,
     quickest_yield: Option<Duration>,
-    slices_lost: u8,
+    debt: u8,
     no_yield_until: Option<Instant>,
 }
 
@@ -116,8 +119,7 @@ impl Patience {
         let after = link.now();
         self.note_yield(after - now);
         let lost = after - now >= TIME_SLICE.max(TURN * link.size() as u32);
-        self.slices_lost = if lost { self.slices_lost.saturating_add(1) } else { 0 };
-        self.no_yield_until = (self.slices_lost >= SLICES).then(|| after + RESPITE);
+        self.no_yield_until = self.yields_too_dearly(lost).then(|| after + RESPITE);
         Pace::Busy
     }
 
@@ -173,6 +175,14 @@ impl Patience {
         let switched = took >= quickest * 5 / 2;
         self.crowding = if switched { BARE_IN_A_ROW } else { self.crowding.saturating_sub(1) };
     }
+
+    fn yields_too_dearly(&mut self, lost_slice: bool) -> bool {
+        self.debt = match lost_slice {
+            true => MAX_DEBT.min(self.debt + SLICE_DEBT),
+            false => self.debt.saturating_sub(1),
+        };
+        self.debt == MAX_DEBT
+    }
 }
 
 #[cfg(test)]
@@ -203,5 +213,14 @@ mod tests {
     fn a_core_counts_as_shared_until_several_yields_say_otherwise() {
         assert!(crowded_after(&[5400, 1000, 1000]));
         assert!(!crowded_after(&[5400, 1000, 1000, 1000]));
+    }
+
+    #[test]
+    fn yielding_is_given_up_beside_a_busy_program_but_not_for_a_rare_lost_slice() {
+        let gives_up = |one_in: usize| {
+            let mut patience = Patience::default();
+            (0..100).any(|turn| patience.yields_too_dearly(turn % one_in == 0))
+        };
+        assert_eq!([1, 2, 3, 6, 20].map(gives_up), [true, true, true, false, false]);
     }
 }
