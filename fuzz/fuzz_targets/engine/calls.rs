@@ -56,7 +56,7 @@ pub(crate) struct Program {
     /// The latest.
     group: Option<Group>,
     /// Collectives begun in the world, and in that group.
-    turns: [u32; 2],
+    turns: [u64; 2],
     splits: u64,
 }
 

@@ -253,7 +253,7 @@ impl<'a> Peers<'a> {
             Twist::Group(group) => signature.group = group,
             Twist::Count(count) => signature.count = count,
             Twist::Tag(tag) => signature.tag = tag,
-            Twist::Turn(by) => signature.sequence = signature.sequence.wrapping_add(by as u32),
+            Twist::Turn(by) => signature.sequence = signature.sequence.wrapping_add(by as u64),
             Twist::Element(element) => signature.element = element,
             Twist::Collective(collective) => signature.collective = collective.into(),
             Twist::Op(op) => signature.op = op,

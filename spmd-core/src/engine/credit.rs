@@ -15,7 +15,7 @@ pub(super) struct Outbound {
     limits: Limits,
     spent: Amount,
     /// The number of the latest offer.
-    offer: u32,
+    offer: u64,
     /// How many bytes of that offer's message the peer has asked for.
     granted: Option<u64>,
 }
@@ -73,14 +73,14 @@ impl Outbound {
         self.spent.subtract(refund)
     }
 
-    pub(super) fn new_offer(&mut self) -> u32 {
+    pub(super) fn new_offer(&mut self) -> u64 {
         self.offer = self.offer.wrapping_add(1);
         self.granted = None;
         self.offer
     }
 
     /// A grant may cross the message that it asks for, if credit came first. It is then stale.
-    pub(super) fn grant(&mut self, offer: u32, bytes: u64) {
+    pub(super) fn grant(&mut self, offer: u64, bytes: u64) {
         if offer == self.offer {
             self.granted = Some(bytes);
         }

@@ -61,7 +61,7 @@ pub(super) struct Offer {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Allowance {
-    pub(super) offer: u32,
+    pub(super) offer: u64,
     pub(super) bytes: u64,
     pub(super) unsent: bool,
 }

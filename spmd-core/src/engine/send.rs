@@ -94,7 +94,7 @@ impl Call<'_> {
             if self.engine.peers.has_left(dest) {
                 return self.fail_for_leaver(dest);
             }
-            if message.sent > 0 && !self.link.flushed(dest) {
+            if message.sent > 0 && !self.link.has_room(dest) {
                 return;
             }
             let Some(kind) = self.pay(message) else { return };

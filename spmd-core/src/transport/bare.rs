@@ -70,7 +70,7 @@ impl<T> fmt::Debug for Bare<T> {
 
 /// Every field follows from the length, so that a change to any of them shows.
 fn header_for(len: u32) -> Header {
-    let signature: Signature = bytemuck::cast([!len; 8]);
+    let signature: Signature = bytemuck::cast([!len; 10]);
     let mut header = Header::of_message(Kind::Data, signature, len.into());
     header.len = len;
     header

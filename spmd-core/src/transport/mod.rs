@@ -58,9 +58,24 @@ pub trait Transport: Send {
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()>;
 
     /// Whether all that was sent to `dest` will arrive without further calls, or the link has
-    /// ended. While it is false, the engine polls and sends `dest` no more of a message.
+    /// ended. A send does not return before this is true.
     fn flushed(&self, _dest: usize) -> bool {
         true
+    }
+
+    /// Whether the next frame of a long message to `dest` could go now without being queued. While
+    /// it is false the engine polls, and holds that frame back, which saves the transport a copy.
+    ///
+    /// It must become true again whatever the receiver's program does, and
+    /// [`poll`](Self::poll) must return when it does.
+    fn has_room(&self, dest: usize) -> bool {
+        self.flushed(dest)
+    }
+
+    /// A number that the ranks of this rank's machine share, and that no other rank has. Long
+    /// collectives use it to send less between machines. `None` says that it is not known.
+    fn host(&self) -> Option<u64> {
+        None
     }
 
     /// Whether other ranks still need this one to pass their frames on. While they do, a rank that
@@ -102,6 +117,14 @@ impl<T: Transport + ?Sized> Transport for Box<T> {
 
     fn flushed(&self, dest: usize) -> bool {
         (**self).flushed(dest)
+    }
+
+    fn has_room(&self, dest: usize) -> bool {
+        (**self).has_room(dest)
+    }
+
+    fn host(&self) -> Option<u64> {
+        (**self).host()
     }
 
     fn relaying(&self) -> bool {

@@ -6,7 +6,7 @@ use super::{SEGMENT, Signature, WINDOW};
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 
-static_assertions::const_assert_eq!(HEADER, 56);
+static_assertions::const_assert_eq!(HEADER, 64);
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -15,7 +15,7 @@ pub(crate) use notice::{
 pub(crate) use signature::{Collective, Element, Signature, WHOLE_WORLD};
 
 /// Travels in the first frame, and in the handshake of `spmd-tcp`.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// The payload of every frame of a message but its last. It fits a core's second-level cache, and
 /// lets a socket's reader start while the writer is still at work.

@@ -15,14 +15,15 @@ pub(crate) struct Signature {
     pub(crate) group: u64,
     /// Elements in a collective's buffer, where ranks must agree on that.
     pub(crate) count: u64,
+    /// How many collectives the group has begun. In an `Offer` or `Grant`, the offer's number.
+    pub(crate) sequence: u64,
     /// A message's tag, or a collective's root as a rank of the whole world.
     pub(crate) tag: u32,
-    /// How many collectives the group has begun. In an `Offer` or `Grant`, the offer's number.
-    pub(crate) sequence: u32,
     pub(crate) element: Element,
     /// A [`Collective`], or 0.
     pub(crate) collective: u16,
     pub(crate) op: u16,
+    pub(crate) padding: u32,
 }
 
 /// A class of type in the top four bits, and its size in the rest.
@@ -111,9 +112,9 @@ impl Signature {
         (self.group, self.sequence) == (other.group, other.sequence)
     }
 
-    /// Whether this collective comes later in the same group. Sequence numbers wrap.
+    /// Whether this collective comes later in the same group.
     pub(crate) fn is_after(&self, other: &Self) -> bool {
-        self.group == other.group && self.sequence.wrapping_sub(other.sequence) as i32 > 0
+        self.group == other.group && self.sequence > other.sequence
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Terms, World};
 use crate::engine::Call;
@@ -24,7 +24,7 @@ struct Members {
     rank: usize,
     ranks: Vec<usize>,
     /// How many collectives it has begun. Only its world's thread touches it.
-    turns: AtomicU32,
+    turns: AtomicU64,
 }
 
 /// The whole world, or the group of the innermost `within`.
@@ -33,7 +33,7 @@ pub(crate) struct Scope {
     world: Arc<()>,
     rank: usize,
     size: usize,
-    turns: u32,
+    turns: u64,
     /// How many groups this rank has been in.
     splits: u32,
 }
@@ -97,7 +97,7 @@ impl<T: Transport> World<T> {
         let id = all[ranks[0]][2] << 32 | self.scope.member(ranks[0]) as u64;
         let ranks = ranks.into_iter().map(|rank| self.scope.member(rank)).collect();
         let world = self.scope.world.clone();
-        Ok(Group(Arc::new(Members { world, id, rank, ranks, turns: AtomicU32::new(0) })))
+        Ok(Group(Arc::new(Members { world, id, rank, ranks, turns: AtomicU64::new(0) })))
     }
 
     /// Runs `body` with the group's ranks, its size, and messages and collectives of its own, so
@@ -196,7 +196,7 @@ impl Scope {
     }
 
     #[inline]
-    pub(super) fn next_turn(&mut self) -> u32 {
+    pub(super) fn next_turn(&mut self) -> u64 {
         let Some(Group(members)) = &self.group else {
             self.turns = self.turns.wrapping_add(1);
             return self.turns;

@@ -186,6 +186,7 @@ impl<T: Transport> World<T> {
             element: terms.element,
             collective: terms.kind as u16,
             op: terms.op.into(),
+            padding: 0,
         };
         let request = Request { signature, name: "", location: Location::caller() };
         Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request).run(|call| {

@@ -1,7 +1,7 @@
 //! Frames written by hand, as a broken peer might. It restates the wire format on purpose, so a
 //! change to that format fails the tests that use it.
 
-pub(crate) const HEADER: usize = 56;
+pub(crate) const HEADER: usize = 64;
 pub(crate) const SEGMENT: usize = 256 << 10;
 
 pub(crate) const DATA: u8 = 1;
@@ -36,7 +36,7 @@ pub(crate) struct Signature {
     pub(crate) group: u64,
     pub(crate) count: u64,
     pub(crate) tag: u32,
-    pub(crate) sequence: u32,
+    pub(crate) sequence: u64,
     pub(crate) element: u32,
     pub(crate) collective: u16,
     pub(crate) op: u16,
@@ -78,14 +78,15 @@ impl Header {
 
 impl Signature {
     fn bytes(&self) -> Vec<u8> {
-        let fields: [&[u8]; 7] = [
+        let fields: [&[u8]; 8] = [
             &self.group.to_ne_bytes(),
             &self.count.to_ne_bytes(),
-            &self.tag.to_ne_bytes(),
             &self.sequence.to_ne_bytes(),
+            &self.tag.to_ne_bytes(),
             &self.element.to_ne_bytes(),
             &self.collective.to_ne_bytes(),
             &self.op.to_ne_bytes(),
+            &[0; 4],
         ];
         fields.concat()
     }

@@ -222,7 +222,7 @@ fn start(size: usize, options: Options, frames: Vec<(usize, Vec<u8>)>) -> World<
 }
 
 /// An empty frame of a collective on bytes.
-fn collective(collective: u16, sequence: u32, root: u32) -> Header {
+fn collective(collective: u16, sequence: u64, root: u32) -> Header {
     let signature =
         Signature { collective, sequence, tag: root, element: U8, ..Default::default() };
     Header { signature, ..Header::new(DATA) }

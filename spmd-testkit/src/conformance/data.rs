@@ -14,7 +14,7 @@ const THRESHOLDS: [usize; 10] = [
     2 << 10,         // a payload is lent
     4 << 10,         // a part rides in a bundle
     8 << 10,         // the same on a crowded core
-    (16 << 10) - 56, // a frame and its header fill one blind read
+    (16 << 10) - 64, // a frame and its header fill one blind read
     16 << 10,        // a reduction takes few steps
     SEGMENT,
     1 << 20, // a chunk of an all-reduce, and a lap of an all-gather

@@ -63,6 +63,15 @@ impl Transport for AnyTransport {
     }
 
     #[inline]
+    fn has_room(&self, dest: usize) -> bool {
+        forward!(&self.0, transport => transport.has_room(dest))
+    }
+
+    fn host(&self) -> Option<u64> {
+        forward!(&self.0, transport => transport.host())
+    }
+
+    #[inline]
     fn relaying(&self) -> bool {
         forward!(&self.0, transport => transport.relaying())
     }

@@ -143,7 +143,7 @@ pub(crate) fn record(kind: u8, source: u16, dest: u16, bytes: &[u8]) -> Vec<u8> 
 
 /// The header of a frame of the engine.
 pub(crate) fn header(kind: u8, len: u32, total: u64) -> Vec<u8> {
-    [&[kind][..], &[0; 11], &len.to_ne_bytes(), &total.to_ne_bytes(), &[0; 32]].concat()
+    [&[kind][..], &[0; 11], &len.to_ne_bytes(), &total.to_ne_bytes(), &[0; 40]].concat()
 }
 
 fn proof(secret: &[u8], role: &[u8], nonces: [&[u8]; 2], claim: &[u8]) -> Vec<u8> {
