@@ -24,6 +24,7 @@ pub struct Config {
     pub(crate) job: Vec<u8>,
     pub(crate) secret: Option<Vec<u8>>,
     pub(crate) liveness: Option<Duration>,
+    pub(crate) shared_memory: bool,
     allow_unauthenticated: bool,
 }
 
@@ -51,6 +52,7 @@ impl Default for Config {
             job: Vec::new(),
             secret: None,
             liveness: Some(Duration::from_secs(60)),
+            shared_memory: false,
             allow_unauthenticated: false,
         }
     }
@@ -116,6 +118,15 @@ impl Config {
         self
     }
 
+    /// Exchanges frames through shared memory with the ranks of this host that ask for it too. A
+    /// pair that cannot share memory uses TCP, and logs why. It takes Linux and the feature `shm`,
+    /// and has no effect without them, or in a [`Topology::Star`].
+    #[must_use]
+    pub fn shared_memory(mut self, shared_memory: bool) -> Self {
+        self.shared_memory = shared_memory;
+        self
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.options.validate()?;
         if self.liveness == Some(Duration::ZERO) {
@@ -155,6 +166,7 @@ impl fmt::Debug for Config {
             .field("secret", &self.secret.as_ref().map(|_| format_args!("..")))
             .field("allow_unauthenticated", &self.allow_unauthenticated)
             .field("liveness", &self.liveness)
+            .field("shared_memory", &self.shared_memory)
             .finish()
     }
 }
