@@ -36,7 +36,7 @@ fn the_size_alone_is_a_number_of_threads() {
 fn nonsense_in_any_variable_is_an_error_that_names_it() {
     program(greet);
     for name in
-        "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY".split(' ')
+        "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM".split(' ')
     {
         assert_failed(start(&format!("SPMD_{name}=what")), &format!("SPMD_{name} is \"what\""));
     }
@@ -133,7 +133,7 @@ mod processes {
             count.expect(&output).parse::<usize>().unwrap()
         };
         assert_eq!(
-            sockets_of_rank_3("SPMD_TOPOLOGY=mesh"),
+            sockets_of_rank_3("SPMD_TOPOLOGY=mesh;SPMD_SHM=off"),
             sockets_of_rank_3("SPMD_TOPOLOGY=star") + 2
         );
     }

@@ -82,6 +82,7 @@ pub(crate) struct Settings {
     pub(crate) timeout: Option<Option<Duration>>,
     pub(crate) liveness: Option<Option<Duration>>,
     pub(crate) topology: Option<Topology>,
+    pub(crate) shared_memory: bool,
 }
 
 impl Settings {
@@ -95,6 +96,7 @@ impl Settings {
             timeout: env.parse("SPMD_TIMEOUT", values::duration)?,
             liveness: env.parse("SPMD_LIVENESS", values::duration)?,
             topology: env.parse("SPMD_TOPOLOGY", values::topology)?,
+            shared_memory: env.parse("SPMD_SHM", values::switch)?.unwrap_or(true),
         })
     }
 }
@@ -126,12 +128,12 @@ mod tests {
     #[test]
     fn empty_and_blank_mean_unset() {
         for blank in ["", " ", "\t\r\n"] {
-            let names = "SIZE ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY";
+            let names = "SIZE ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM";
             let table: String = names.split(' ').map(|n| format!("SPMD_{n}={blank};")).collect();
             let s = read(&format!("{table}SPMD_SECRET="));
             assert_eq!((s.size, s.address, s.secret), (None, None, None));
             assert_eq!((s.timeout, s.liveness, s.topology), (None, None, None));
-            assert!(!s.allow_unauthenticated);
+            assert!(!s.allow_unauthenticated && s.shared_memory);
         }
     }
 
@@ -216,6 +218,14 @@ mod tests {
             assert_eq!(read(&format!("SPMD_TOPOLOGY={typed}")).topology, Some(topology));
         }
         assert_refused("SPMD_TOPOLOGY", &["ring", "1", "star,mesh"]);
+    }
+
+    #[test]
+    fn shared_memory() {
+        for (typed, on) in [("on", true), ("1", true), (" OFF ", false), ("0", false)] {
+            assert_eq!(read(&format!("SPMD_SHM={typed}")).shared_memory, on, "{typed}");
+        }
+        assert_refused("SPMD_SHM", &["auto", "4MiB"]);
     }
 
     #[test]

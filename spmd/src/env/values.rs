@@ -43,7 +43,7 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
     match text {
         "1" | "true" | "yes" | "y" | "on" => Ok(true),
         "0" | "false" | "no" | "n" | "off" => Ok(false),
-        _ => Err("1 or 0 (or true, false, yes, no, on, off)"),
+        _ => Err("on or off (or 1, 0, true, false, yes, no)"),
     }
 }
 

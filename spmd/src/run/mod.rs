@@ -15,7 +15,7 @@ use crate::env::{Env, Place, Settings};
 ///
 /// Started alone, as by `cargo run`, the process runs one rank per core, each on a thread. Started
 /// by `spmd run`, `mpirun`, `mpiexec`, `srun` or `torchrun`, it is one rank, and reaches the others
-/// over TCP.
+/// through shared memory on its own host and over TCP beyond.
 ///
 /// ```
 /// use spmd::op::Sum;
@@ -39,6 +39,7 @@ use crate::env::{Env, Place, Settings};
 /// | `SPMD_TIMEOUT` | The longest wait with no progress: `90` (seconds), `90s`, `10m` or `off`. |
 /// | `SPMD_LIVENESS` | How long a process may give no sign of life, in the same forms. |
 /// | `SPMD_TOPOLOGY` | `auto`, `star` or `mesh`. |
+/// | `SPMD_SHM` | `off` keeps the processes of one host to TCP. |
 ///
 /// Empty means unset. Letter case and surrounding spaces matter only in the secret. How the job
 /// starts is logged through the `log` crate.

@@ -44,6 +44,7 @@ pub(super) fn meet(
 fn config(settings: &Settings, options: &Options) -> Config {
     let mut config = Config::default()
         .options(options.clone())
+        .shared_memory(settings.shared_memory)
         .allow_unauthenticated(settings.allow_unauthenticated);
     if let Some(secret) = &settings.secret {
         config = config.secret(secret);
