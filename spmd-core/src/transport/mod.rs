@@ -13,8 +13,6 @@ mod payload;
 
 use std::time::{Duration, Instant};
 
-// Not part of the API. They are for `spmd-testkit`, which is released in step with this crate.
-#[doc(hidden)]
 pub use bare::{Bare, Event};
 pub(crate) use decoder::Decoder;
 pub use frame::{Frame, Packet};
@@ -24,6 +22,10 @@ pub(crate) use parcel::{Loans, Pool};
 pub(crate) use payload::Payload;
 
 use crate::Result;
+pub use crate::wire::codec;
+
+/// A wait that stands for no limit. It is a century, which can still be added to an [`Instant`].
+pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// The version of the frames' format, for a transport's handshake to compare.
 pub const WIRE_VERSION: u32 = crate::wire::VERSION;

@@ -3,6 +3,7 @@
 //! A frame is a [`Header`] and its payload, in the machine's byte order. Any change to it must
 //! raise [`VERSION`].
 
+pub mod codec;
 mod header;
 mod notice;
 mod signature;

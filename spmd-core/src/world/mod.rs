@@ -107,11 +107,18 @@ impl<T: Transport> World<T> {
         self.leave("close")
     }
 
-    /// Not part of the API. `spmd::run` tells its launcher whom to blame from here, because the
-    /// program may exit as soon as a call returns the failure.
+    /// Calls `observer` as soon as this rank learns of the world's failure, before any call returns
+    /// it. A launcher can so hear whom to blame even if the program then exits at once.
+    ///
+    /// The observer runs inside a call on this world, and must not block or panic.
+    pub fn on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
+        self.engine.on_failure(Box::new(observer));
+    }
+
+    /// The earlier name of [`on_failure`](Self::on_failure).
     #[doc(hidden)]
     pub fn __on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
-        self.engine.on_failure(Box::new(observer));
+        self.on_failure(observer);
     }
 
     pub(crate) fn start(mut transport: T, options: &Options, known: PeerLimits) -> Result<Self> {

@@ -1,0 +1,139 @@
+//! Writes and reads the fields of a message, for the engine and for a transport's own handshake.
+//!
+//! A value travels as its bytes in memory, so pass `to_le_bytes()` where the two ends may differ in
+//! byte order. A list or a text starts with its length, as a little-endian `u32`.
+//!
+//! ```
+//! use spmd_core::transport::codec::{Reader, Writer};
+//!
+//! let mut out = Writer::default();
+//! out.put(7_u16.to_le_bytes()).text("two\nlines", 100);
+//! let bytes = out.into_bytes();
+//!
+//! let mut input = Reader::new(&bytes);
+//! assert_eq!(input.get().map(u16::from_le_bytes), Some(7));
+//! assert_eq!(input.text(100).as_deref(), Some(r"two\nlines"));
+//! assert!(input.is_empty());
+//! ```
+
+use bytemuck::Pod;
+
+/// Appends fields to a message.
+#[derive(Debug, Default)]
+pub struct Writer(Vec<u8>);
+
+/// Takes fields from a peer's message. Each method gives `None` if the bytes do not hold its field.
+#[derive(Debug)]
+pub struct Reader<'a>(&'a [u8]);
+
+impl Writer {
+    /// Appends one value.
+    pub fn put(&mut self, value: impl Pod) -> &mut Self {
+        self.0.extend_from_slice(bytemuck::bytes_of(&value));
+        self
+    }
+
+    /// Appends fewer than 2³² values.
+    pub fn list(&mut self, items: &[impl Pod]) -> &mut Self {
+        self.put((items.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(bytemuck::cast_slice(items));
+        self
+    }
+
+    /// Appends as much of a text as fits in `limit` bytes.
+    pub fn text(&mut self, text: &str, limit: usize) -> &mut Self {
+        self.list(truncate(text, limit).as_bytes())
+    }
+
+    /// The message.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// Starts at the first of these bytes.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    /// Takes one value.
+    pub fn get<P: Pod>(&mut self) -> Option<P> {
+        self.0.split_off(..size_of::<P>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    /// Takes a list. Its memory follows the bytes that are there, not the length that it states.
+    pub fn list<P: Pod>(&mut self) -> Option<Vec<P>> {
+        (0..u32::from_le_bytes(self.get()?)).map(|_| self.get()).collect()
+    }
+
+    /// Takes a text of at most `limit` bytes, [escaped](escape) and then cut to that limit again.
+    pub fn text(&mut self, limit: usize) -> Option<String> {
+        Some(truncate(&escape(&self.raw_text(limit)?), limit).into())
+    }
+
+    /// Whether every byte has been taken.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// As [`text`](Self::text), but line breaks stay.
+    #[allow(dead_code)]
+    pub(crate) fn lines(&mut self, limit: usize) -> Option<String> {
+        let lines: Vec<_> = self.raw_text(limit)?.split('\n').map(escape).collect();
+        Some(truncate(&lines.join("\n"), limit).into())
+    }
+
+    fn raw_text(&mut self, limit: usize) -> Option<String> {
+        let bytes = self.list().filter(|bytes| bytes.len() <= limit)?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// Makes a peer's text safe for a terminal or a log. Doing so twice changes nothing more.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// The longest start of a text that has at most `limit` bytes.
+pub(crate) fn truncate(text: &str, limit: usize) -> &str {
+    let end = (0..=limit.min(text.len())).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or_default()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_is_longer_than_its_bytes_is_refused() {
+        assert_eq!(Reader::new(&[0xff, 0xff, 0xff, 0xff, 1, 2]).list::<u16>(), None);
+    }
+
+    #[test]
+    fn a_text_is_cut_between_characters_and_refused_past_the_limit() {
+        let mut out = Writer::default();
+        out.text("ééé", 5);
+        let bytes = out.into_bytes();
+        assert_eq!(Reader::new(&bytes).text(4).as_deref(), Some("éé"));
+        assert_eq!(Reader::new(&bytes).text(3), None);
+    }
+
+    #[test]
+    fn escaping_cannot_take_a_text_past_its_limit() {
+        let mut out = Writer::default();
+        out.text("\n\x1b\x1b\x1b", 10);
+        let bytes = out.into_bytes();
+        assert_eq!(Reader::new(&bytes).text(10).as_deref(), Some(r"\n\u{1b}\u"));
+        assert_eq!(Reader::new(&bytes).lines(10).as_deref(), Some("\n\\u{1b}\\u{"));
+    }
+}
