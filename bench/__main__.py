@@ -1,6 +1,6 @@
 """Measures spmd beside Open MPI and MPICH, after installing and building what that needs.
 
-python3 bench                                  every case, in about 4 minutes
+python3 bench                                  every case, in about 5 minutes
 python3 bench --mode tcp --ranks 2 all-reduce  a part of them
 python3 bench --scale                          many ranks, long buffers and slow links
 """
@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import chart
@@ -50,11 +51,16 @@ def parse() -> argparse.Namespace:
         f" with --scale, one of {', '.join(BENCHMARKS)}",
     )
     add("--scale", action="store_true", help="run the scale benchmarks instead (links needs root)")
-    add("--mode", action="append", choices=MODES, help="may be repeated (default: both)")
+    add("--mode", action="append", choices=MODES, help="may be repeated (default: all)")
     add("--ranks", action="append", type=positive, help="may be repeated (default: 2 and 8)")
-    add("--peer", action="append", choices=[*PEERS, "none"], help="may be repeated (default: all)")
-    add("--rounds", type=positive, help="default: 7, or 3 with --scale")
-    add("--stock", action="store_true", help="leave Open MPI's eager limits as they are shipped")
+    add(
+        "--peer",
+        action="append",
+        choices=[*PEERS, "none"],
+        help="may be repeated (default: ompi4 and ompi5, and with --scale mpich too)",
+    )
+    add("--rounds", type=positive, help="default: 5, or 3 with --scale")
+    add("--stock", action="store_true", help="leave out Open MPI with its eager limits raised")
     add("--baseline", type=Path, metavar="SPMD", help="another build of spmd, to run beside ours")
     add("--markdown", type=new_file, metavar="FILE", help="also write the tables here")
     add("--svg", type=new_file, metavar="FILE", help="draw the ratios to Open MPI here")
@@ -68,7 +74,8 @@ def parse() -> argparse.Namespace:
     )
     args = parser.parse_intermixed_args()
 
-    args.peer = [key for key in PEERS if key in (args.peer or PEERS)]
+    wanted = args.peer or (PEERS if args.scale else ("ompi4", "ompi5"))
+    args.peer = [key for key in PEERS if key in wanted]
     args.mode = [mode for mode in MODES if mode in (args.mode or MODES)]
     if args.scale and (args.ranks or args.baseline or args.svg):
         parser.error("--ranks, --baseline and --svg do not apply to --scale")
@@ -87,7 +94,7 @@ def parse() -> argparse.Namespace:
 def measure(args: argparse.Namespace) -> Sequence[Table]:
     """Prints each table as soon as it is known."""
     ours = libraries.ours()
-    peers = [libraries.peer(key, args.envs.resolve(), args.stock) for key in args.peer]
+    peers = [libraries.peer(key, args.envs.resolve()) for key in args.peer]
     tables = []
     if args.scale:
         scale = Scale(ours, peers, args.mode, args.rounds or 3)
@@ -98,8 +105,9 @@ def measure(args: argparse.Namespace) -> Sequence[Table]:
         return tables
 
     baseline = [Spmd("baseline", args.baseline.resolve())] if args.baseline else []
-    entrants: list[Spmd | Mpi] = [ours, *baseline, *peers]
-    rounds = args.rounds or 7
+    tuned = [replace(mpi, tuned=True) for mpi in peers if mpi.is_open_mpi and not args.stock]
+    entrants: list[Spmd | Mpi] = [ours, *baseline, *peers, *tuned]
+    rounds = args.rounds or 5
     comparisons = compare(entrants, args.mode, args.ranks, args.cases, rounds)
     tables = report.tables(comparisons, rounds)
     print(*(table.text() for table in tables), sep="\n")
@@ -114,7 +122,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         tables = measure(args)
-        conditions = report.conditions(args.peer, args.stock)
+        conditions = report.conditions()
         print(conditions)
         if args.markdown:
             sections = [*(table.markdown() for table in tables), conditions + "\n"]

@@ -6,6 +6,9 @@
  * Each name is followed by the operations in one batch. The driver takes both from the output of
  * `spmd bench --json`, so the two programs cannot drift apart in the work that they do. */
 
+#include "line.h"
+
+#include <math.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -139,36 +142,69 @@ static void settle(void) {
     } while (busy < 0.05);
 }
 
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
+struct batch {
+    double seconds, before, after; /* of one operation, and of the line around the batch */
+};
+
+struct timing {
+    int count;
+    struct batch batches[2 * BATCHES];
+};
+
+static double batch(const struct workload *w, long iterations, int *root) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    for (long i = 0; i < iterations; i++) {
+        step(w, *root);
+        if (w->operation == BROADCAST) *root = *root + 1 == ranks ? 0 : *root + 1;
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    return (MPI_Wtime() - start) / (double)(iterations * (w->operation == PING_PONG ? 2 : 1));
 }
 
-static double measure(const char *name, long iterations) {
+static void series(const struct workload *w, long iterations, int *root, struct timing *timing) {
+    double seconds[1 + BATCHES], lines[1 + BATCHES];
+    for (int n = 0; n < 1 + BATCHES; n++) {
+        seconds[n] = batch(w, iterations, root);
+        lines[n] = line_time();
+    }
+    MPI_Allreduce(MPI_IN_PLACE, seconds, 1 + BATCHES, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    for (int n = 1; n <= BATCHES; n++)
+        timing->batches[timing->count++] = (struct batch){seconds[n], lines[n - 1], lines[n]};
+}
+
+static struct timing measure(const char *name, long iterations) {
     if (iterations < 1) fail(name, "needs a number of iterations");
     struct workload w = workload_new(name);
     check(&w, 0);
 
-    double seconds[1 + BATCHES];
+    struct timing timing = {0};
     int root = 0;
-    for (int batch = 0; batch < 1 + BATCHES; batch++) {
-        MPI_Barrier(MPI_COMM_WORLD);
-        double start = MPI_Wtime();
-        for (long i = 0; i < iterations; i++) {
-            step(&w, root);
-            if (w.operation == BROADCAST) root = root + 1 == ranks ? 0 : root + 1;
-        }
-        MPI_Barrier(MPI_COMM_WORLD);
-        seconds[batch] = MPI_Wtime() - start;
-    }
-    MPI_Allreduce(MPI_IN_PLACE, seconds, 1 + BATCHES, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    series(&w, iterations, &root, &timing);
+    const struct batch *steady = timing.batches, *end = steady + BATCHES;
+    while (steady < end && !alike(steady->before, steady->after)) steady++;
+    if (steady < end && line_await_move(steady->before)) series(&w, iterations, &root, &timing);
+
     check(&w, ranks - 1);
     free(w.data);
     free(w.outgoing);
+    return timing;
+}
 
-    double *timed = seconds + 1;
-    qsort(timed, BATCHES, sizeof *timed, ascending);
-    return timed[BATCHES / 2] / (double)(iterations * (w.operation == PING_PONG ? 2 : 1));
+static void print_number(double value, const char *then) {
+    if (isfinite(value)) printf("%.4e%s", value, then);
+    else printf("null%s", then);
+}
+
+static void print_case(const char *name, long iterations, const struct timing *timing) {
+    printf("{\"name\":\"%s\",\"iterations\":%ld,\"batches\":[", name, iterations);
+    for (int n = 0; n < timing->count; n++) {
+        printf("%s{\"seconds\":", n ? "," : "");
+        print_number(timing->batches[n].seconds, ",\"line_seconds\":[");
+        print_number(timing->batches[n].before, ",");
+        print_number(timing->batches[n].after, "]}");
+    }
+    printf("]}");
 }
 
 int main(int argc, char **argv) {
@@ -178,15 +214,17 @@ int main(int argc, char **argv) {
     if (argc < 3 || argc % 2 == 0) fail("usage", "cases NAME ITERATIONS [NAME ITERATIONS]...");
 
     /* Printing waits for the end: forwarding output would take a core from the ranks. */
-    double seconds[argc];
+    struct timing timings[argc];
+    line_open();
     settle();
-    for (int i = 1; i < argc; i += 2) seconds[i] = measure(argv[i], atol(argv[i + 1]));
+    for (int i = 1; i < argc; i += 2) timings[i] = measure(argv[i], atol(argv[i + 1]));
 
     if (rank == 0) {
         printf("{\"ranks\":%d,\"cases\":[", ranks);
-        for (int i = 1; i < argc; i += 2)
-            printf("%s{\"name\":\"%s\",\"iterations\":%ld,\"seconds\":%.4e}", i > 1 ? "," : "",
-                   argv[i], atol(argv[i + 1]), seconds[i]);
+        for (int i = 1; i < argc; i += 2) {
+            if (i > 1) printf(",");
+            print_case(argv[i], atol(argv[i + 1]), &timings[i]);
+        }
         printf("]}\n");
         fflush(stdout);
     }

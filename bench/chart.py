@@ -9,6 +9,7 @@ from html import escape
 from statistics import geometric_mean
 
 from compare import Comparison
+from ratios import STOCK, ratios, rivals
 
 LABELS_WIDTH, PANEL_WIDTH, TOP, ROW_HEIGHT = 130, 200, 96, 20
 # Blue and orange stay apart for colour-blind readers.
@@ -16,14 +17,17 @@ FASTER, SLOWER, INK, GRID = "#2b6cb0", "#dd6b20", "#1a202c", "#e2e8f0"
 
 
 def svg(comparisons: Sequence[Comparison]) -> str:
-    panels = [(each, each.median_ratios(each.open_mpis)) for each in comparisons]
-    cases = list(dict.fromkeys(case for _, ratios in panels for case in ratios))
-    logs = [math.log2(ratio) for _, ratios in panels for ratio in ratios.values()]
+    panels = [
+        (each, {case: ratio.mean for case, ratio in ratios(each, rivals(each)[STOCK]).items()})
+        for each in comparisons
+    ]
+    cases = list(dict.fromkeys(case for _, means in panels for case in means))
+    logs = [math.log2(ratio) for _, means in panels for ratio in means.values()]
     octaves = range(math.floor(min(-1, *logs)), math.ceil(max(1, *logs)) + 1)
     width = max(LABELS_WIDTH + PANEL_WIDTH * len(panels) + 10, 600)
     height = TOP + ROW_HEIGHT * len(cases) + 32
 
-    title = "Time of spmd over that of the faster Open MPI (below 1, spmd is faster)"
+    title = "Time of spmd over that of stock Open MPI (below 1, spmd is faster)"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
         f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="{INK}">',
@@ -33,21 +37,20 @@ def svg(comparisons: Sequence[Comparison]) -> str:
         _text(12, 24, title, "start", 'font-size="14" font-weight="bold"'),
         *(_text(LABELS_WIDTH - 6, _middle(row) + 4, case, "end") for row, case in enumerate(cases)),
     ]
-    for index, (comparison, ratios) in enumerate(panels):
-        parts += _panel(LABELS_WIDTH + PANEL_WIDTH * index, comparison, ratios, cases, octaves)
+    for index, (comparison, means) in enumerate(panels):
+        parts += _panel(LABELS_WIDTH + PANEL_WIDTH * index, comparison, means, cases, octaves)
     return "\n".join([*parts, "</svg>", ""])
 
 
 def _panel(
-    left: int, comparison: Comparison, ratios: dict[str, float], cases: list[str], octaves: range
+    left: int, comparison: Comparison, means: dict[str, float], cases: list[str], octaves: range
 ) -> Iterator[str]:
     def x(octave: float) -> float:
         return left + 18 + (PANEL_WIDTH - 36) * (octave - octaves[0]) / (len(octaves) - 1)
 
     centre = left + PANEL_WIDTH / 2
-    mode = "Threads" if comparison.mode == "threads" else "TCP"
-    yield _text(centre, TOP - 32, f"{mode}, {comparison.ranks} ranks", style='font-weight="bold"')
-    yield _text(centre, TOP - 14, f"geometric mean {geometric_mean(ratios.values()):.2f}")
+    yield _text(centre, TOP - 32, comparison.title, style='font-weight="bold"')
+    yield _text(centre, TOP - 14, f"geometric mean {geometric_mean(means.values()):.2f}")
 
     bottom = TOP + ROW_HEIGHT * len(cases)
     for octave in octaves:
@@ -57,7 +60,7 @@ def _panel(
             label = f"1/{2**-octave}" if octave < 0 else str(2**octave)
             yield _text(x(octave), bottom + 16, label, style='font-size="10"')
 
-    for case, ratio in ratios.items():
+    for case, ratio in means.items():
         y, slower = _middle(cases.index(case)), ratio > 1
         start, end = sorted((x(0), x(math.log2(ratio))))
         yield (

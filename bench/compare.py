@@ -1,78 +1,128 @@
 """Runs `spmd bench` and the same cases with MPI, in interleaved rounds."""
 
 import json
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from libraries import OURS, Mode, Mpi, Spmd
+from libraries import Mode, Mpi, Spmd
+from placement import Batch, Placements
 from processes import BenchError, Command, Word, run, say
 
 T = TypeVar("T")
+# The batches of one run of a program, by case.
+Run = dict[str, list[Batch]]
+
+# A median needs this many batches. Further runs try to supply those that a placement lacks.
+LEAST_BATCHES = 3
+_FURTHER_RUNS = 3
+
+
+@dataclass
+class Entrant:
+    """One library, started in one way."""
+
+    library: Spmd | Mpi
+    mode: Mode
+    ranks: int
+    runs: list[Run] = field(default_factory=list)
+
+    def batches(self, case: str | None = None) -> list[Batch]:
+        """Those of one case, or of all."""
+        return [
+            b for run in self.runs for c, some in run.items() if case in (c, None) for b in some
+        ]
+
+    def measure(self, iterations: dict[str, int], filters: Sequence[str] = ()) -> dict[str, int]:
+        """Runs the cases of `iterations`, or else of `filters`, and returns their iterations."""
+        program: list[Word]
+        if isinstance(self.library, Spmd):
+            program = [self.library.executable, "bench", "--json", "--", *(iterations or filters)]
+        else:
+            program = [self.library.program("cases"), *c_arguments(iterations)]
+        ran, batches = run_cases(self.library.launch(self.mode, self.ranks, program), self.ranks)
+        if iterations and ran != iterations:
+            raise BenchError(f"{self.library.name} ran {ran}, not {iterations}")
+        self.runs.append(batches)
+        return ran
 
 
 @dataclass
 class Comparison:
-    """The times of every library in one mode, at one number of ranks."""
+    """Ours and its rivals in one mode, at one number of ranks."""
 
-    mode: Mode
-    ranks: int
-    libraries: list[Spmd | Mpi]
-    # Operations in a batch, by case. Our first run sets them, and all others must follow.
-    iterations: dict[str, int] = field(default_factory=dict)
-    # By library, then by case: one time for each round.
-    seconds: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    ours: Entrant
+    rivals: list[Entrant]
+    cases: list[str]
+    placements: Placements
 
     @property
     def title(self) -> str:
-        what = "Threads against shared memory" if self.mode == "threads" else "TCP on loopback"
-        return f"{what}, {self.ranks} ranks"
+        what = {"processes": "Processes", "threads": "Threads", "tcp": "TCP"}[self.ours.mode]
+        return f"{what}, {self.ours.ranks} ranks"
 
-    @property
-    def open_mpis(self) -> list[str]:
-        return [each.name for each in self.libraries if isinstance(each, Mpi) and each.is_open_mpi]
 
-    def median(self, library: str, case: str) -> float:
-        return statistics.median(self.seconds[library][case])
+class _Contest:
+    """All that runs at one number of ranks. Our processes and threads meet the same runs of MPI."""
 
-    def ratios(self, case: str, rivals: Sequence[str]) -> list[float]:
-        """Our time over that of the rival with the lowest median, round by round."""
-        rival = min(rivals, key=lambda library: self.median(library, case))
-        pairs = zip(self.seconds[OURS][case], self.seconds[rival][case], strict=True)
-        return [ours / theirs for ours, theirs in pairs]
+    def __init__(
+        self, libraries: Sequence[Spmd | Mpi], modes: Sequence[Mode], ranks: int, filters: list[str]
+    ) -> None:
+        self.ranks, self._filters = ranks, filters
+        # Operations in a batch, by case. Our first run sets them, and all others must follow.
+        self._iterations: dict[str, int] = {}
+        self._entrants: dict[tuple[str, Mode], Entrant] = {}
+        self._fields = [[self._entrant(each, mode) for each in libraries] for mode in modes]
 
-    def median_ratios(self, rivals: Sequence[str]) -> dict[str, float]:
-        return {case: statistics.median(self.ratios(case, rivals)) for case in self.iterations}
+    def _entrant(self, library: Spmd | Mpi, mode: Mode) -> Entrant:
+        if isinstance(library, Mpi) and mode == "threads":
+            mode = "processes"
+        return self._entrants.setdefault((library.name, mode), Entrant(library, mode, self.ranks))
 
-    def measure(self, library: Spmd | Mpi, filters: Sequence[str]) -> None:
-        program: list[Word]
-        if isinstance(library, Spmd):
-            program = [library.executable, "bench", "--json", "--", *(self.iterations or filters)]
-        else:
-            program = [library.program("cases"), *c_arguments(self.iterations)]
-        iterations, seconds = run_cases(library.launch(self.mode, self.ranks, program), self.ranks)
-        self.iterations = self.iterations or iterations
-        if iterations != self.iterations:
-            raise BenchError(f"{library.name} ran {iterations}, not {self.iterations}")
-        for case, value in seconds.items():
-            self.seconds.setdefault(library.name, {}).setdefault(case, []).append(value)
+    def round(self, number: int) -> None:
+        for entrant in rotated(list(self._entrants.values()), number):
+            self._iterations = entrant.measure(self._iterations, self._filters)
+
+    def fill_gaps(self) -> None:
+        """Runs again whichever cases a library has too seldom run in one of the placements."""
+        placements = self._placements()
+        for entrant in self._entrants.values():
+            lacking = {}
+            for case, iterations in self._iterations.items():
+                seen = [placements.of(batch) for batch in entrant.batches(case)]
+                if min(map(seen.count, placements.names)) < LEAST_BATCHES:
+                    lacking[case] = iterations
+            if lacking:
+                entrant.measure(lacking)
+
+    def comparisons(self) -> list[Comparison]:
+        cases, placements = list(self._iterations), self._placements()
+        return [Comparison(ours, rivals, cases, placements) for ours, *rivals in self._fields]
+
+    def _placements(self) -> Placements:
+        return Placements(b for entrant in self._entrants.values() for b in entrant.batches())
 
 
 def c_arguments(iterations: dict[str, int]) -> list[Word]:
     return [word for case, count in iterations.items() for word in (case, str(count))]
 
 
-def run_cases(command: Command, ranks: int) -> tuple[dict[str, int], dict[str, float]]:
-    """The iterations and the seconds of each case that `command` reports."""
+def run_cases(command: Command, ranks: int) -> tuple[dict[str, int], Run]:
+    """The iterations and the batches of each case that `command` reports."""
     output = run(command).output
     reports = [json.loads(line) for line in output.splitlines() if line.startswith('{"ranks"')]
     # Under the wrong launcher, a program runs as many worlds of one rank, very fast.
     if [report["ranks"] for report in reports] != [ranks]:
         raise BenchError(f"this was not one world of {ranks} ranks:\n  {command}\n{output}")
     cases = reports[0]["cases"]
-    return {c["name"]: c["iterations"] for c in cases}, {c["name"]: c["seconds"] for c in cases}
+    if not all("batches" in case for case in cases):
+        raise BenchError(f"this build is too old to time a cache line:\n  {command}")
+    batches = {
+        case["name"]: [Batch(each["seconds"], *each["line_seconds"]) for each in case["batches"]]
+        for case in cases
+    }
+    return {case["name"]: case["iterations"] for case in cases}, batches
 
 
 def rotated(items: Sequence[T], by: int) -> list[T]:
@@ -93,23 +143,26 @@ def compare(
     filters: Sequence[str],
     rounds: int,
 ) -> list[Comparison]:
-    """`libraries` begins with ours."""
-    plan = []
+    """`libraries` begins with ours. The comparisons come in the order of `modes`."""
+    contests = []
     for ranks in sizes:
         usable = [each for each in filters if ranks == 2 or not needs_two_ranks(each)]
         if filters and not usable:
             continue
         # MPICH spins while it waits, so with more ranks than cores it measures the scheduler.
-        entrants = [e for e in libraries if ranks == 2 or isinstance(e, Spmd) or e.is_open_mpi]
-        plan += [(Comparison(mode, ranks, entrants), usable) for mode in modes]
-    if not plan:
+        entering = [e for e in libraries if ranks == 2 or isinstance(e, Spmd) or e.is_open_mpi]
+        contests.append(_Contest(entering, modes, ranks, usable))
+    if not contests:
         raise BenchError("ping-pong and burst need exactly 2 ranks")
 
     start = time.monotonic()
     for number in range(rounds):
-        for comparison, usable in plan:
+        for contest in contests:
             elapsed = time.monotonic() - start
-            say(f"{elapsed:4.0f} s  round {number + 1} of {rounds}: {comparison.title}")
-            for library in rotated(comparison.libraries, number):
-                comparison.measure(library, usable)
-    return [comparison for comparison, _ in plan]
+            say(f"{elapsed:4.0f} s  round {number + 1} of {rounds}: {contest.ranks} ranks")
+            contest.round(number)
+    for contest in contests * _FURTHER_RUNS:
+        contest.fill_gaps()
+    say(f"{time.monotonic() - start:4.0f} s  done")
+    comparisons = [comparison for contest in contests for comparison in contest.comparisons()]
+    return sorted(comparisons, key=lambda comparison: modes.index(comparison.ours.mode))

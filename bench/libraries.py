@@ -1,7 +1,8 @@
 """The libraries that are measured, and the settings with which each one starts a program.
 
 An MPI library gets its fastest path for the mode, its ranks pinned to cores when there are enough,
-and yielding when there are not. Open MPI also gets higher eager limits. spmd keeps its defaults.
+and yielding when there are not. A tuned Open MPI also gets higher eager limits. spmd keeps its
+defaults, but for shared memory, which is off in the mode `tcp`.
 Other `OMPI_MCA_*`, `MPIR_CVAR_*` and `SPMD_*` variables pass through, to try more settings.
 """
 
@@ -15,8 +16,8 @@ from typing import Literal
 import install
 from processes import Command, Word, run
 
-Mode = Literal["threads", "tcp"]
-MODES: tuple[Mode, ...] = ("threads", "tcp")
+Mode = Literal["processes", "threads", "tcp"]
+MODES: tuple[Mode, ...] = ("processes", "threads", "tcp")
 PEERS = ("ompi4", "ompi5", "mpich")
 OURS = "spmd"
 
@@ -39,7 +40,8 @@ class Spmd:
     def launch(self, mode: Mode, ranks: int, program: Sequence[Word]) -> Command:
         if mode == "threads":
             return Command(program, {"SPMD_SIZE": str(ranks)})
-        return Command([self.executable, "run", "-n", ranks, *program])
+        env = {"SPMD_SHM": "off"} if mode == "tcp" else {}
+        return Command([self.executable, "run", "-n", ranks, *program], env)
 
 
 @dataclass
@@ -50,15 +52,17 @@ class Mpi:
     mpicc: Path
     mpiexec: Path
     lib: Path | None
-    # Whether to leave the eager limits as they are shipped.
-    stock: bool
+    # Whether Open MPI's eager limits are raised.
+    tuned: bool = False
     name: str = field(init=False)
     _programs: dict[str, Path] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         version = re.search(r"\d+\.\d+[.\d]*", run(Command([self.mpiexec, "--version"])).output)
         family = "Open MPI" if self.is_open_mpi else "MPICH"
-        self.name = f"{family} {version[0] if version else self.key}"
+        self.name = (
+            f"{family} {version[0] if version else self.key}{' tuned' if self.tuned else ''}"
+        )
 
     @property
     def is_open_mpi(self) -> bool:
@@ -71,7 +75,7 @@ class Mpi:
         return self._programs[name]
 
     def launch(self, mode: Mode, ranks: int, program: Sequence[Word]) -> Command:
-        """Starts the ranks on this machine. Against our threads, they use shared memory."""
+        """Starts the ranks on this machine. Outside the mode `tcp`, they use shared memory."""
         if self.is_open_mpi:
             return self.open_mpi(mode, ranks, "lo", program)
         # Over TCP, libfabric is several times faster than UCX on long messages.
@@ -91,7 +95,7 @@ class Mpi:
             "OMPI_MCA_btl_tcp_if_include": interface,
             "OMPI_MCA_oob_tcp_if_include": interface,
             "OMPI_MCA_mpi_yield_when_idle": str(int(crowded)),
-            **({} if self.stock else _EAGER_LIMITS),
+            **(_EAGER_LIMITS if self.tuned else {}),
         }
         binding = ["--bind-to", "none"] if crowded else ["--bind-to", "core:overload-allowed"]
         return Command([self.mpiexec, "--oversubscribe", *binding, "-n", ranks, *rest], env)
@@ -101,13 +105,13 @@ def ours() -> Spmd:
     return Spmd(OURS, install.cargo("spmd-cli", "bin", "spmd"))
 
 
-def peer(key: str, environments: Path, stock: bool) -> Mpi:
+def peer(key: str, environments: Path) -> Mpi:
     """One of `PEERS`, installed if need be. Those of conda-forge go in `environments`."""
     if key == "ompi4":
         install.debian("openmpi-bin", "libopenmpi-dev")
         tools = Path("/usr/bin")
-        return Mpi(key, tools / "mpicc.openmpi", tools / "mpiexec.openmpi", None, stock)
+        return Mpi(key, tools / "mpicc.openmpi", tools / "mpiexec.openmpi", None)
     folder, package = ("ompi5", "openmpi=5") if key == "ompi5" else ("mpich5", "mpich=5")
     prefix = environments / folder
     install.conda(prefix, package)
-    return Mpi(key, prefix / "bin" / "mpicc", prefix / "bin" / "mpiexec", prefix / "lib", stock)
+    return Mpi(key, prefix / "bin" / "mpicc", prefix / "bin" / "mpiexec", prefix / "lib")

@@ -61,10 +61,10 @@ def _together(commands: Sequence[Command]) -> dict[str, float]:
     """Runs the commands of one world, the first of which reports."""
     with ThreadPoolExecutor(len(commands)) as pool:
         others = [pool.submit(run, command) for command in commands[1:]]
-        _, seconds = run_cases(commands[0], HOSTS)
+        _, batches = run_cases(commands[0], HOSTS)
         for other in others:
             other.result()
-    return seconds
+    return {case: statistics.median(b.seconds for b in some) for case, some in batches.items()}
 
 
 def _ours(program: Path, hosts: Sequence[Host]) -> list[Command]:
@@ -73,6 +73,7 @@ def _ours(program: Path, hosts: Sequence[Host]) -> list[Command]:
         # The namespaces are new, so every port is free.
         "SPMD_ADDR": f"{hosts[0].address}:7000",
         "SPMD_SECRET": secrets.token_hex(),
+        "SPMD_SHM": "off",
         "SPMD_TIMEOUT": "30s",
     }
     return [

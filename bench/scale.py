@@ -47,7 +47,7 @@ class Scale:
 
 
 def _world(mode: Mode, ranks: int) -> str:
-    return f"{ranks:,} {'threads' if mode == 'threads' else 'processes in a mesh'}"
+    return f"{ranks:,} {'processes over TCP' if mode == 'tcp' else mode}"
 
 
 def _median(runs: Sequence[Figures], name: str) -> float:
@@ -102,9 +102,9 @@ def long_buffer(scale: Scale) -> Table:
 
 def start_to_exit(scale: Scale) -> Table:
     hello = install.cargo("spmd", "example", "hello")
-    commands = {"spmd run": scale.ours.launch("tcp", 2, [hello])}
-    # Shared memory is what these launchers would choose on one machine.
-    commands |= {mpi.name: mpi.launch("threads", 2, [mpi.program("hello")]) for mpi in scale.peers}
+    commands = {"spmd run": scale.ours.launch("processes", 2, [hello])}
+    for mpi in scale.peers:
+        commands[mpi.name] = mpi.launch("processes", 2, [mpi.program("hello")])
     seconds: dict[str, list[float]] = {name: [] for name in commands}
     for number in range(3 * scale.rounds):
         for name in rotated(list(commands), number):

@@ -18,7 +18,7 @@ fn two_ranks_run_every_case() {
     let run = on_threads(2, &[]).succeeded();
     let rows: Vec<_> = run.stdout.lines().skip(1).take_while(|line| !line.is_empty()).collect();
     assert_eq!(rows.len(), 16, "{run}");
-    assert!(rows.iter().all(|row| row.starts_with("barrier") || row.ends_with("B/s")), "{run}");
+    assert!(rows.iter().all(|row| row.starts_with("barrier") || row.contains("B/s")), "{run}");
     assert_eq!(run.stderr.lines().count(), 16, "{run}");
     assert_eq!(run.stderr.lines().last(), Some("[16/16] all-to-all/1MiB"), "{run}");
 }
@@ -30,6 +30,23 @@ fn processes_print_one_line_of_json_between_them() {
     assert!(run.stdout.starts_with(r#"{"ranks":3,"#), "{run}");
     let expected = ["barrier", "all-reduce/4KiB", "broadcast/4KiB", "all-to-all/4KiB"];
     assert_eq!(names_in(&run.stdout), expected);
+}
+
+#[test]
+fn only_two_ranks_time_a_cache_line() {
+    let run = on_threads(3, &["--json", "barrier"]).succeeded();
+    assert_eq!(run.stdout.matches(r#""line_seconds":[null,null]"#).count(), 5, "{run}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn two_processes_on_one_core_claim_no_placement() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
+    let core = allowed.trim().split([',', '-']).next().unwrap();
+    let words = ["-c", core, SPMD, "run", "-n", "2", SPMD, "bench", "--json", "barrier"];
+    let run = finish(command("taskset").args(words)).succeeded();
+    assert_eq!(run.stdout.matches(r#""line_seconds":[null,null]"#).count(), 5, "{run}");
 }
 
 #[test]

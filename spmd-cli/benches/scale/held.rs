@@ -29,7 +29,8 @@ pub(crate) fn run(world: &mut World) -> Result<(), BoxError> {
             }
             world.barrier()?;
             receives[state].push(receive_seconds(world, peer)?);
-            ping_pongs[state].push(timing::measure(world, Case::new(Operation::PingPong, 8), 500)?);
+            let ping_pong = timing::measure(world, Case::new(Operation::PingPong, 8), 500, None)?;
+            ping_pongs[state].push(ping_pong.seconds());
             for tag in 1..=held {
                 if world.recv::<u32>(peer, tag)? != [tag] {
                     return Err(format!("the held message with tag {tag} changed").into());

@@ -9,6 +9,8 @@ mod held;
 #[allow(dead_code, unused_imports, reason = "only a part is used, and its tests do not run here")]
 mod bench {
     pub(crate) mod case;
+    pub(crate) mod line;
+    pub(crate) mod page;
     pub(crate) mod report;
     pub(crate) mod timing;
     pub(crate) mod workload;
@@ -19,6 +21,7 @@ use std::{env, fs};
 
 use bench::case::{Case, Operation};
 use bench::report::{self, Row};
+use bench::timing::median;
 use spmd::op::{Max, Sum};
 use spmd::{AnyTransport, BoxError};
 
@@ -79,8 +82,8 @@ fn slow_links(world: &mut World) -> Result<(), BoxError> {
     let mut rows = Vec::new();
     for operation in [Operation::AllReduce, Operation::Broadcast] {
         let (case, iterations) = (Case::new(operation, 64 << 20), 1);
-        let seconds = bench::timing::measure(world, case, iterations)?;
-        rows.push(Row { case, iterations, seconds });
+        let timing = bench::timing::measure(world, case, iterations, None)?;
+        rows.push(Row { case, iterations, timing });
     }
     if world.rank() == 0 {
         print!("{}", report::json(world.size(), &rows));
@@ -98,11 +101,6 @@ fn print_slowest(world: &mut World, name: &str, seconds: f64) -> Result<(), BoxE
 
 fn print_figure(name: &str, value: f64) {
     println!(r#"{{"{name}":{value:e}}}"#);
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// One of the sizes that Linux keeps for this process.

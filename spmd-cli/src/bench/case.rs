@@ -79,8 +79,8 @@ impl Case {
 
     /// Operations in one batch. It depends on no measurement, so that two runs do the same work.
     ///
-    /// The weights make a batch over loopback TCP last some tens of milliseconds, with 2 ranks or
-    /// with 8 on two cores.
+    /// The weights make a batch over loopback TCP last about 30 ms with 8 ranks on two cores, and
+    /// 10 ms with 2 ranks, where the cores must seldom move during one.
     pub(crate) fn iterations(self, ranks: usize) -> usize {
         const BATCH_BYTES: usize = 64 * MIB;
         const LATENCY_AS_BYTES: usize = 32 * KIB;
@@ -89,7 +89,7 @@ impl Case {
             Operation::AllToAll => ranks.div_ceil(4),
             _ => 1,
         };
-        let crowding = (ranks * ranks / 4).clamp(1, 12);
+        let crowding = (ranks * ranks / 4).clamp(3, 12);
         let weight = (latencies * LATENCY_AS_BYTES + self.payload_bytes(ranks)) * crowding;
         BATCH_BYTES.div_ceil(weight)
     }

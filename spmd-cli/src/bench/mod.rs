@@ -1,6 +1,8 @@
 //! `spmd bench`: measures latency and bandwidth between the ranks that it is started as.
 
 mod case;
+mod line;
+mod page;
 mod report;
 mod timing;
 mod workload;
@@ -11,6 +13,7 @@ use std::process::ExitCode;
 use spmd::{BoxError, Transport, World};
 
 use case::{CASES, Case};
+use line::Line;
 use report::{Progress, Row};
 
 /// Measure latency and bandwidth
@@ -18,6 +21,9 @@ use report::{Progress, Row};
 /// This is an spmd program like any other. Alone it runs on threads (SPMD_SIZE says how many);
 /// under `spmd run`, mpirun or srun it measures the links between the processes. Every case checks
 /// the data that it moves. Ping-pong and burst need exactly 2 ranks.
+///
+/// If two ranks on one Linux machine are seen both on cores that share a cache and on cores that do
+/// not, the latency is also given for each placement.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Run only these: a case (all-reduce/4KiB), an operation (all-reduce) or a size (4KiB)
@@ -44,6 +50,7 @@ fn bench<T: Transport>(world: &mut World<T>, args: &Args) -> Result<(), BoxError
     let cases = select(&args.filters, ranks)?;
     let progress = (world.rank() == 0).then(|| Progress::new(cases.len()));
 
+    let mut line = Line::open(world)?;
     timing::settle(world)?;
     let mut rows = Vec::new();
     for case in cases {
@@ -51,8 +58,8 @@ fn bench<T: Transport>(world: &mut World<T>, args: &Args) -> Result<(), BoxError
             progress.show(rows.len(), case);
         }
         let iterations = case.iterations(ranks);
-        let seconds = timing::measure(world, case, iterations)?;
-        rows.push(Row { case, iterations, seconds });
+        let timing = timing::measure(world, case, iterations, line.as_mut())?;
+        rows.push(Row { case, iterations, timing });
     }
     drop(progress);
 

@@ -3,45 +3,64 @@
 use std::io::{self, IsTerminal, Write};
 
 use super::case::Case;
+use super::timing::{Batch, Timing};
 
 /// The result of one case.
 pub(crate) struct Row {
     pub(crate) case: Case,
     /// Operations in each timed batch.
     pub(crate) iterations: usize,
-    /// For one operation.
-    pub(crate) seconds: f64,
+    pub(crate) timing: Timing,
 }
 
 impl Row {
     fn bytes_per_second(&self, ranks: usize) -> Option<f64> {
-        let rate = self.case.payload_bytes(ranks) as f64 / self.seconds;
+        let rate = self.case.payload_bytes(ranks) as f64 / self.timing.seconds();
         (ranks > 1 && rate.is_normal()).then_some(rate)
     }
 }
 
 pub(crate) fn table(ranks: usize, rows: &[Row]) -> String {
     let title = if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") };
-    let mut text = format!("{title:<18}{:>11}{:>14}\n", "latency", "bandwidth");
+    let placed = rows.iter().any(|row| row.timing.near_and_far().is_some());
+    let time = |seconds: f64| scaled(seconds * 1e9, ["ns", "µs", "ms", "s "]);
+    let line = |[name, latency, bandwidth, near, far]: [&str; 5]| {
+        format!("{name:<18}{latency:>11}{bandwidth:>14}{near:>11}{far:>11}").trim_end().to_owned()
+            + "\n"
+    };
+
+    let [near, far] = if placed { ["near", "far"] } else { [""; 2] };
+    let mut text = line([&title, "latency", "bandwidth", near, far]);
     for row in rows {
-        let latency = scaled(row.seconds * 1e9, ["ns", "µs", "ms", "s "]);
         let bandwidth = row
             .bytes_per_second(ranks)
             .map_or_else(String::new, |rate| scaled(rate, ["B/s ", "kB/s", "MB/s", "GB/s"]));
-        text += format!("{:<18}{latency:>11}{bandwidth:>14}", row.case).trim_end();
-        text += "\n";
+        let [near, far] = row.timing.near_and_far().map(|both| both.map(time)).unwrap_or_default();
+        text +=
+            &line([&row.case.to_string(), &time(row.timing.seconds()), &bandwidth, &near, &far]);
     }
-    text + "\nLatency is the time of one operation: one way for ping-pong, 64 messages and a\n\
-            reply for burst. Bandwidth counts the data that one rank contributes to it.\n"
+    text += "\nLatency is the time of one operation: one way for ping-pong, 64 messages and a\n\
+             reply for burst. Bandwidth counts the data that one rank contributes to it.\n";
+    if placed {
+        text += "The ranks' cores moved during the run. Near is the latency while a cache line\n\
+                 passed quickly between them, and far while it took over twice as long.\n";
+    }
+    text
 }
 
 /// Names are plain ASCII and the numbers finite, so nothing here needs escaping.
 pub(crate) fn json(ranks: usize, rows: &[Row]) -> String {
+    let number = |value: Option<f64>| value.map_or("null".to_owned(), |v| format!("{v:.4e}"));
+    let batch = |&Batch { seconds, line }: &Batch| {
+        let [before, after] = line.map(number);
+        format!(r#"{{"seconds":{seconds:.4e},"line_seconds":[{before},{after}]}}"#)
+    };
     let object = |row: &Row| {
-        let Row { case, iterations, seconds } = row;
-        let rate = row.bytes_per_second(ranks).map_or("null".to_owned(), |r| format!("{r:.4e}"));
+        let Row { case, iterations, timing } = row;
+        let (seconds, rate) = (timing.seconds(), number(row.bytes_per_second(ranks)));
+        let batches = timing.batches.iter().map(batch).collect::<Vec<_>>().join(",");
         format!(
-            r#"{{"name":"{case}","iterations":{iterations},"seconds":{seconds:.4e},"bytes_per_second":{rate}}}"#
+            r#"{{"name":"{case}","iterations":{iterations},"seconds":{seconds:.4e},"bytes_per_second":{rate},"batches":[{batches}]}}"#
         )
     };
     let cases: Vec<String> = rows.iter().map(object).collect();
@@ -95,9 +114,11 @@ mod tests {
     use super::*;
 
     fn rows() -> [Row; 2] {
+        let once = |seconds, line| Timing { batches: vec![Batch { seconds, line }] };
+        let (short, long) = (once(2.5e-7, [None; 2]), once(4.096e-6, [Some(3e-8), None]));
         [
-            Row { case: Case::new(Operation::Barrier, 0), iterations: 9, seconds: 2.5e-7 },
-            Row { case: Case::new(Operation::AllToAll, 4096), iterations: 3, seconds: 4.096e-6 },
+            Row { case: Case::new(Operation::Barrier, 0), iterations: 9, timing: short },
+            Row { case: Case::new(Operation::AllToAll, 4096), iterations: 3, timing: long },
         ]
     }
 
@@ -105,9 +126,11 @@ mod tests {
     fn the_json_fields_never_change() {
         let expected = concat!(
             r#"{"ranks":3,"cases":["#,
-            r#"{"name":"barrier","iterations":9,"seconds":2.5000e-7,"bytes_per_second":null},"#,
+            r#"{"name":"barrier","iterations":9,"seconds":2.5000e-7,"bytes_per_second":null,"#,
+            r#""batches":[{"seconds":2.5000e-7,"line_seconds":[null,null]}]},"#,
             r#"{"name":"all-to-all/4KiB","iterations":3,"seconds":4.0960e-6,"#,
-            r#""bytes_per_second":2.0000e9}]}"#,
+            r#""bytes_per_second":2.0000e9,"#,
+            r#""batches":[{"seconds":4.0960e-6,"line_seconds":[3.0000e-8,null]}]}]}"#,
             "\n",
         );
         assert_eq!(json(3, &rows()), expected);
@@ -119,6 +142,17 @@ mod tests {
                         barrier                250 ns\n\
                         all-to-all/4KiB       4.10 µs     2.00 GB/s\n";
         assert!(table(3, &rows()).starts_with(expected), "{}", table(3, &rows()));
+    }
+
+    #[test]
+    fn near_and_far_are_shown_where_both_were_seen() {
+        let mut rows = rows();
+        let batch = |(seconds, line)| Batch { seconds, line: [Some(line); 2] };
+        rows[0].timing.batches = [(2.5e-7, 3e-8), (7e-7, 16e-8), (2.5e-7, 3e-8)].map(batch).into();
+        let expected = "2 ranks               latency     bandwidth       near        far\n\
+                        barrier                250 ns                   250 ns     700 ns\n\
+                        all-to-all/4KiB       4.10 µs     1.00 GB/s\n";
+        assert!(table(2, &rows).starts_with(expected), "{}", table(2, &rows));
     }
 
     #[test]
