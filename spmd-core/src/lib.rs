@@ -15,6 +15,8 @@ mod launch;
 pub mod op;
 mod options;
 pub mod transport;
+#[cfg(feature = "serde")]
+mod value;
 mod wire;
 mod world;
 

@@ -1,4 +1,4 @@
-//! Calls for any value that serde can describe. The format is CBOR, which describes itself.
+//! Calls for any value that serde can describe. The module `value` has their format.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -6,11 +6,18 @@ use serde::de::DeserializeOwned;
 use super::{Terms, World, messages};
 use crate::collective::Round;
 use crate::engine::Call;
-use crate::wire::{Collective, Element, printable};
-use crate::{Error, ErrorKind, Result, Transport};
+use crate::transport::codec::escape;
+use crate::wire::{Collective, Element};
+use crate::{Error, ErrorKind, Result, Transport, value};
 
-/// These need the feature `serde`. A value that does not deserialise as the type asked for is a
-/// [`Mismatch`](ErrorKind::Mismatch). As in JSON, `Some(None)` and `Some(())` arrive as `None`.
+/// These need the feature `serde`. A value received as the type that was sent is the value that was
+/// sent. Another type may receive it if it can hold it, and is otherwise a
+/// [`Mismatch`](ErrorKind::Mismatch), as for a number out of range. An `f64` received as an `f32` is
+/// rounded. A value with more than 256 levels of structs, enums and collections cannot be sent.
+///
+/// Serde reads the inside of a tagged or untagged enum, or of `flatten`, by rules of its own. There
+/// it takes no `u128` or `i128`, and does not check the range of an `f32`. An untagged enum arrives
+/// as the first variant that fits.
 impl<T: Transport> World<T> {
     /// As [`send`](Self::send), for [`recv_value`](Self::recv_value) to receive.
     #[track_caller]
@@ -91,28 +98,16 @@ impl<T: Transport> World<T> {
 }
 
 fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    match ciborium::into_writer(value, &mut bytes) {
-        Ok(()) => Ok(bytes),
-        Err(ciborium::ser::Error::Value(why)) => {
-            Err(format!("the value does not serialise: {why}"))
-        }
-        Err(ciborium::ser::Error::Io(why)) => Err(format!("the value does not serialise: {why}")),
-    }
+    value::encode(value).map_err(|why| format!("the value does not serialise: {why}"))
 }
 
-fn decode<V: DeserializeOwned>(call: &Call<'_>, source: usize, mut bytes: &[u8]) -> Result<V> {
-    use ciborium::de::Error::{RecursionLimitExceeded, Semantic};
-    // A name, or text that the type reads in place, must fit this. Any could be the whole value.
-    let mut scratch = vec![0; bytes.len().max(4)];
-    let why = match ciborium::from_reader_with_buffer(&mut bytes, &mut scratch) {
-        Ok(value) if bytes.is_empty() => return Ok(value),
-        Ok(_) => "it has more parts".into(),
-        // The text may quote the value.
-        Err(Semantic(_, why)) => printable(&why.as_bytes()[..why.len().min(500)], false),
-        Err(RecursionLimitExceeded) => "it is nested more than 256 deep".into(),
-        Err(_) => "it is malformed".into(),
+fn decode<V: DeserializeOwned>(call: &Call<'_>, source: usize, bytes: &[u8]) -> Result<V> {
+    let why = match value::decode(bytes) {
+        Ok(value) => return Ok(value),
+        Err(why) => why.to_string(),
     };
+    // The text may quote the value.
+    let why = escape(&String::from_utf8_lossy(&why.as_bytes()[..why.len().min(500)]));
     let wanted = std::any::type_name::<V>();
     let message = format!(
         "{}, but the value from rank {source} is no {wanted}: {why}; receive it as the type that was sent",

@@ -13,6 +13,7 @@ use crate::support::*;
 #[serde(tag = "kind")]
 enum Task {
     Stop,
+    Call { host: std::net::IpAddr },
     Render { tile: (u32, u32), quality: Option<f32> },
 }
 
@@ -42,6 +43,7 @@ struct Config {
 #[test]
 fn tagged_enums_and_flatten() {
     travels(Task::Stop);
+    travels(Task::Call { host: [10, 0, 0, 1].into() });
     travels(Job { task: Task::Render { tile: (3, 4), quality: Some(0.1) }, after: vec![] });
     travels(Job { task: Task::Stop, after: vec![u64::MAX] });
     let list = Setting::List(vec![Setting::Number(-1), Setting::Text("two".into())]);
@@ -51,6 +53,7 @@ fn tagged_enums_and_flatten() {
 #[test]
 fn the_corners_of_the_data_model() {
     travels(());
+    travels((Some(None::<u8>), Some(())));
     travels((u128::MAX, i128::MIN, 'é', f64::INFINITY, 5e-324, f32::MAX));
     travels(BTreeMap::from([((1, 2), Ok::<u8, String>(3)), ((4, 5), Err("no".into()))]));
     travels("127.0.0.1:80".parse::<std::net::SocketAddr>().unwrap());
@@ -87,6 +90,16 @@ fn a_value_of_another_type_stays_receivable_and_in_order() {
 }
 
 #[test]
+fn a_number_out_of_range_is_refused() {
+    run(1, |world| {
+        world.send_value(0, 0, &1e300)?;
+        assert_error(world.recv_value::<f32>(0, 0), Mismatch, None, &["1e300 does not fit f32"]);
+        assert_eq!(world.recv_value::<f64>(0, 0)?, 1e300);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_value_with_more_parts_than_its_type_is_refused() {
     run(1, |world| {
         world.send_value(0, 0, &(1, 2, 3))?;
@@ -97,11 +110,13 @@ fn a_value_with_more_parts_than_its_type_is_refused() {
 }
 
 #[test]
-fn a_value_that_is_nested_without_end_overflows_no_stack() {
+fn a_value_that_is_too_deep_to_receive_is_not_sent() {
     run(2, |world| {
-        let deep = (0..400).fold(Setting::Number(0), |inner, _| Setting::List(vec![inner]));
-        world.send_value(world.rank(), 0, &deep)?;
-        assert_error(world.recv_value::<Setting>(world.rank(), 0), Mismatch, None, &["nested"]);
+        let nested = |depth| (0..depth).fold(Setting::Number(0), |v, _| Setting::List(vec![v]));
+        let peer = 1 - world.rank();
+        assert_error(world.send_value(peer, 0, &nested(257)), InvalidArgument, None, &["nested"]);
+        world.send_value(peer, 0, &nested(256))?;
+        assert!(world.recv_value::<Setting>(peer, 0)? == nested(256));
         Ok(())
     });
 }

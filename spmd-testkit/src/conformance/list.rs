@@ -19,7 +19,7 @@ impl Case {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __cases {
-    ([$($then:tt)*] $($arguments:tt)*) => { $($then)*! { ($($arguments)*)
+    ([$($then:tt)*] $($arguments:tt)*) => { $crate::__with_values! { [$($then)*] ($($arguments)*)
         bare::frames_arrive_as_sent:
             "Frames of any length arrive once, whole, in order and under their sender's rank."
         bare::a_lone_frame_arrives:
@@ -54,8 +54,6 @@ macro_rules! __cases {
             "Probes describe a message and leave it, and recv_any serves the ranks in turn."
         messages::refusals_leave_the_message:
             "A call refused for its own arguments leaves the world sound and the message receivable."
-        messages::values_travel:
-            "Values that serde describes are sent, broadcast and gathered."
 
         limits::a_fast_producer_is_slowed:
             "Past the receiver's limits a sender waits, and nothing is lost or reordered."
@@ -110,6 +108,25 @@ macro_rules! __cases {
         failures::an_absent_rank_is_a_timeout:
             "A Timeout names the rank that has not arrived, not one that waits for it."
     } };
+}
+
+/// Adds the case about values to the list. A `cfg` inside a macro would test the features of the
+/// user's crate, so the macro itself has two versions.
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_values {
+    ([$($then:tt)*] $($list:tt)*) => { $($then)*! { $($list)*
+        values::values_travel:
+            "Values that serde describes are sent, broadcast and gathered."
+    } };
+}
+
+#[cfg(not(feature = "serde"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_values {
+    ([$($then:tt)*] $($list:tt)*) => { $($then)*! { $($list)* } };
 }
 
 #[doc(hidden)]

@@ -29,6 +29,8 @@ mod movement;
 mod rank;
 mod reductions;
 mod rig;
+#[cfg(feature = "serde")]
+mod values;
 mod watched;
 
 use std::fmt::{self, Display};
