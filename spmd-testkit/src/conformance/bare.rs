@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread;
 use std::time::Duration;
 
-use super::data::{SEGMENT, SIZES, lengths};
+use super::data::{BACKLOG, SEGMENT, SIZES, lengths};
 use super::end::{End, Exit, NAP};
 use super::{Outcome, Rig};
 
-/// More than a kernel takes for a reader that is not reading.
-const BACKLOG: usize = (12 << 20) / SEGMENT;
 /// Long enough for a peer to have fallen asleep.
 const DOZE: Duration = Duration::from_millis(20);
 
@@ -88,16 +85,7 @@ pub(super) fn flushed_frames_need_no_more_calls(rig: &Rig<'_>) -> Outcome {
             }
             end.send(0, count)?;
             end.flush()?;
-            // Where time passes only in polls, so do the other ranks' turns, and none can be away.
-            let before = end.now();
-            thread::sleep(NAP);
-            if end.now() - before >= NAP {
-                while !arrived.load(SeqCst) {
-                    let away = end.now() - before;
-                    ensure!(away < end.patience, "flushed frames had not arrived after {away:?}");
-                    thread::sleep(NAP);
-                }
-            }
+            end.stay_away("flushed frames had not arrived", || arrived.load(SeqCst))?;
             Ok(Exit::WithTheRest)
         })
     })
@@ -109,7 +97,7 @@ pub(super) fn an_arrival_ends_the_sleep(rig: &Rig<'_>) -> Outcome {
             if end.rank == sleeper {
                 end.send(waker, 1)?;
                 end.flush()?;
-                sleep_until(end, "a frame's arrival", |end| end.received(waker) == 1)?;
+                end.sleep_until("a frame's arrival", |end| end.received(waker) == 1)?;
             } else if end.rank == waker {
                 end.receive(sleeper, 1)?;
                 end.idle(DOZE)?;
@@ -126,7 +114,7 @@ pub(super) fn a_flush_ends_the_sleep(rig: &Rig<'_>) -> Outcome {
             end.receive(1, BACKLOG)?;
         } else {
             end.send(0, BACKLOG)?;
-            sleep_until(end, "a flush", End::is_flushed)?;
+            end.sleep_until("a flush", End::is_flushed)?;
         }
         Ok(Exit::WithTheRest)
     })
@@ -161,12 +149,23 @@ pub(super) fn a_dropped_transport_ends_its_links(rig: &Rig<'_>) -> Outcome {
             end.receive(victim, 3)?;
             // Rank 0 may have to pass the news on, so it does not sleep long among three.
             if size == 2 || end.rank != 0 {
-                sleep_until(end, "the end of a link", |end| end.has_ended(victim))?;
+                end.sleep_until("the end of a link", |end| end.has_ended(victim))?;
             }
             end.until("the link was not said to end", |end| end.has_ended(victim))?;
             end.send(victim, BACKLOG)?;
             Ok(Exit::WithTheRest)
         })
+    })
+}
+
+pub(super) fn the_host_never_changes(rig: &Rig<'_>) -> Outcome {
+    rig.ends(3, short, |end| {
+        let before = end.host();
+        end.peers().try_for_each(|peer| end.send(peer, 1))?;
+        end.peers().try_for_each(|peer| end.receive(peer, 1))?;
+        let after = end.host();
+        ensure!(after == before, "the host changed from {before:?} to {after:?}");
+        Ok(Exit::WithTheRest)
     })
 }
 
@@ -176,17 +175,4 @@ fn short(_: usize) -> usize {
 
 fn long(_: usize) -> usize {
     SEGMENT
-}
-
-/// Polls with a long wait, of which none may run out before `done`.
-fn sleep_until(end: &mut End, what: &str, done: impl Fn(&mut End) -> bool) -> Outcome {
-    let (wait, start) = (end.patience / 2, end.now());
-    while !done(end) {
-        let before = end.now();
-        end.poll(wait)?;
-        let after = end.now();
-        ensure!(after - before < wait, "poll slept for all of {wait:?} in spite of {what}");
-        ensure!(after - start < end.patience, "waited {:?} for {what}", after - start);
-    }
-    Ok(())
 }

@@ -4,18 +4,21 @@ use super::Outcome;
 
 pub(super) const SIZES: [usize; 5] = [1, 2, 3, 5, 8];
 
+pub(super) const HEADER: usize = 64;
 pub(super) const SEGMENT: usize = 256 << 10;
 pub(super) const WINDOW: usize = 2 << 20;
+/// More frames of full length than a kernel takes for a reader that is not reading.
+pub(super) const BACKLOG: usize = (12 << 20) / SEGMENT;
 
-/// The lengths in bytes at which the engine changes its ways.
+/// The lengths in bytes at which the engine changes its algorithm or its way of moving a payload.
 const THRESHOLDS: [usize; 10] = [
-    24,              // a payload is inline
-    256,             // all-to-all forwards blocks
-    2 << 10,         // a payload is lent
-    4 << 10,         // a part rides in a bundle
-    8 << 10,         // the same on a crowded core
-    (16 << 10) - 64, // a frame and its header fill one blind read
-    16 << 10,        // a reduction takes few steps
+    24,                  // a payload is inline
+    256,                 // all-to-all forwards blocks
+    2 << 10,             // a payload is lent
+    4 << 10,             // a part rides in a bundle
+    8 << 10,             // the same on a crowded core
+    (16 << 10) - HEADER, // a frame and its header fill one blind read
+    16 << 10,            // a reduction takes few steps
     SEGMENT,
     1 << 20, // a chunk of an all-reduce, and a lap of an all-gather
     WINDOW,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use spmd_core::Transport;
@@ -14,13 +15,15 @@ use super::{Outcome, Rig};
 /// Short, so that a transport which sleeps through arrivals breaks only the clauses on sleep.
 pub(super) const NAP: Duration = Duration::from_millis(2);
 
+/// Gives the length of each link's frame of that number.
+pub(super) type Length = fn(usize) -> usize;
+
 pub(super) struct End {
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) patience: Duration,
     bare: Bare<Watched>,
-    /// The length of each link's frame of that number.
-    length: fn(usize) -> usize,
+    length: Length,
     links: Vec<Link>,
     /// How many frames and ends have arrived.
     events: usize,
@@ -45,7 +48,7 @@ impl Rig<'_> {
     pub(super) fn ends(
         &self,
         size: usize,
-        length: fn(usize) -> usize,
+        length: Length,
         body: impl Fn(&mut End) -> Outcome<Exit> + Send + Sync + 'static,
     ) -> Outcome {
         let (patience, done) = (self.patience(), Arc::new(AtomicUsize::new(0)));
@@ -79,6 +82,14 @@ impl End {
 
     pub(super) fn is_flushed(&mut self) -> bool {
         self.peers().all(|peer| self.bare.transport().flushed(peer))
+    }
+
+    pub(super) fn has_room(&mut self, dest: usize) -> bool {
+        self.bare.transport().has_room(dest)
+    }
+
+    pub(super) fn host(&mut self) -> Option<u64> {
+        self.bare.transport().host()
     }
 
     /// Sends the link's next `count` frames, and spoils each buffer as soon as it is free.
@@ -135,6 +146,34 @@ impl End {
         Ok(())
     }
 
+    /// Polls with a long wait, of which none may run out before `done`.
+    pub(super) fn sleep_until(&mut self, what: &str, done: impl Fn(&mut Self) -> bool) -> Outcome {
+        let (wait, start) = (self.patience / 2, self.now());
+        while !done(self) {
+            let before = self.now();
+            self.poll(wait)?;
+            let after = self.now();
+            ensure!(after - before < wait, "poll slept for all of {wait:?} in spite of {what}");
+            ensure!(after - start < self.patience, "waited {:?} for {what}", after - start);
+        }
+        Ok(())
+    }
+
+    /// Neither sends nor polls until `done`, as a rank that computes. It returns at once in a
+    /// simulation, whose clock and other ranks stand still unless this rank polls.
+    pub(super) fn stay_away(&mut self, otherwise: &str, done: impl Fn() -> bool) -> Outcome {
+        let before = self.now();
+        thread::sleep(NAP);
+        if self.now() - before >= NAP {
+            while !done() {
+                let away = self.now() - before;
+                ensure!(away < self.patience, "{otherwise} after {away:?}");
+                thread::sleep(NAP);
+            }
+        }
+        Ok(())
+    }
+
     fn exit(&mut self, exit: Exit, done: &AtomicUsize) -> Outcome {
         self.flush()?;
         done.fetch_add(1, SeqCst);
@@ -175,7 +214,13 @@ impl End {
     }
 
     fn payload(&self, source: usize, dest: usize, number: usize) -> Vec<u8> {
-        bytes(&[source, dest, number], (self.length)(number))
+        let len = (self.length)(number);
+        match number % 307 {
+            // A ring must not take a payload for one of its own marks.
+            300 => vec![0; len],
+            303 => vec![u8::MAX; len],
+            _ => bytes(&[source, dest, number], len),
+        }
     }
 
     /// Tells a frame that is out of place from one that was changed.

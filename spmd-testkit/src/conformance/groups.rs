@@ -6,7 +6,7 @@ use super::data::{SEGMENT, same, words};
 use super::{Outcome, Rig};
 
 pub(super) fn split_orders_by_key(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let (rank, size) = (world.rank(), world.size());
         let group = world.split(rank as u64 % 2, -(rank as i64))?;
         let members: Vec<_> = (0..size).rev().filter(|other| other % 2 == rank % 2).collect();

@@ -11,7 +11,7 @@ pub(super) struct Case {
 
 impl Case {
     pub(super) fn is_bare(&self) -> bool {
-        self.module == "bare"
+        matches!(self.module, "bare" | "queues")
     }
 }
 
@@ -39,6 +39,21 @@ macro_rules! __cases {
         bare::a_dropped_transport_ends_its_links:
             "When a transport is dropped, its peers wake and hear so after its last frame, and \
              what they still send to it is discarded."
+        bare::the_host_never_changes:
+            "Host gives the same answer before and after frames have moved."
+
+        queues::long_runs_keep_their_order:
+            "Tens of thousands of frames on one link, short and long, arrive once and in order."
+        queues::crossing_runs_keep_their_order:
+            "Runs of frames stay in order while every rank sends to every other."
+        queues::a_full_queue_loses_nothing:
+            "Frames that fill a link exactly, while the receiver is away, all arrive."
+        queues::flushed_is_never_early:
+            "A destination is not flushed while a single byte for it needs another call."
+        queues::room_comes_back:
+            "A link has room again once the receiver polls, and poll returns when it does."
+        queues::an_ended_link_holds_nothing_back:
+            "A link that ends with frames queued is flushed and has room from then on."
 
         messages::messages_of_every_length:
             "A message of any length, empty or not, reaches any rank unchanged, its sender included."

@@ -22,10 +22,12 @@ mod data;
 mod end;
 mod failures;
 mod groups;
+mod hosts;
 mod limits;
 mod list;
 mod messages;
 mod movement;
+mod queues;
 mod rank;
 mod reductions;
 mod rig;
@@ -67,7 +69,7 @@ macro_rules! conformance {
 }
 
 /// Holds a transport to its contract, first frame by frame and then under a world, at 1, 2, 3, 5
-/// and 8 ranks. It takes a few seconds.
+/// and 8 ranks. It takes a few seconds. The case about values needs this crate's feature `serde`.
 ///
 /// `make` returns that many connected transports, in rank order. It is called many times, always on
 /// this thread. Each transport then gets a thread of its own, which a watchdog leaves behind if the

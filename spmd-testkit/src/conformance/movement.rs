@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::data::{SIZES, block_lengths, buffer_lengths, same, words};
+use super::data::{SIZES, same, words};
 use super::{Outcome, Rig};
 
 pub(super) fn barrier_waits_for_all(rig: &Rig<'_>) -> Outcome {
@@ -25,8 +25,8 @@ pub(super) fn barrier_waits_for_all(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn broadcast_copies_the_root(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
-        for (turn, len) in buffer_lengths(world.size()).into_iter().enumerate() {
+    rig.collective_worlds(|world| {
+        for (turn, len) in world.buffer_lengths().into_iter().enumerate() {
             let (root, mut buffer) = (turn % world.size(), words(&[world.rank()], len));
             world.broadcast(root, &mut buffer)?;
             same("a broadcast", &buffer, &words(&[root], len))?;
@@ -36,9 +36,9 @@ pub(super) fn broadcast_copies_the_root(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn ragged_parts_move(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let (rank, size) = (world.rank(), world.size());
-        let lengths = block_lengths(size);
+        let lengths = world.block_lengths();
         // Over the turns, each rank's part has every length, beside parts that are far from it.
         for turn in 0..lengths.len() {
             let part = |source: usize, dest: usize| {
@@ -60,9 +60,9 @@ pub(super) fn ragged_parts_move(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn equal_blocks_move(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let (rank, size) = (world.rank(), world.size());
-        for len in block_lengths(size) {
+        for len in world.block_lengths() {
             let blocks = |label: &dyn Fn(usize) -> [usize; 2]| {
                 (0..size).map(|other| words(&label(other), len)).collect::<Vec<_>>().concat()
             };

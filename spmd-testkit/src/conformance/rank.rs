@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use spmd_core::{Error, ErrorKind, Options, Result, Transport, World};
 
-use super::data::SIZES;
+use super::data::{self, SIZES};
+use super::hosts::{self, LAYOUTS, Layout};
 use super::watched::{Order, Watched};
 use super::{Outcome, Rig};
 
@@ -15,6 +16,7 @@ pub(super) struct Rank {
     /// `None` once the case has taken it.
     world: Option<World<Watched>>,
     orders: mpsc::Sender<Order>,
+    claims_host: bool,
 }
 
 impl Rig<'_> {
@@ -35,10 +37,33 @@ impl Rig<'_> {
         options: Options,
         body: impl Fn(&mut Rank) -> Outcome + Send + Sync + 'static,
     ) -> Outcome {
+        self.world_on(None, size, options, body)
+    }
+
+    /// Runs `body` in a world of every size, and then with the ranks claiming hosts in every layout.
+    pub(super) fn collective_worlds(&self, body: fn(&mut Rank) -> Outcome) -> Outcome {
+        self.worlds(body)?;
+        LAYOUTS.into_iter().try_for_each(|hosts| {
+            self.world_on(Some(hosts), hosts.len(), self.options(), body)
+                .map_err(|seen| format!("with the hosts {hosts:?}, {seen}").into())
+        })
+    }
+
+    fn world_on(
+        &self,
+        hosts: Option<Layout>,
+        size: usize,
+        options: Options,
+        body: impl Fn(&mut Rank) -> Outcome + Send + Sync + 'static,
+    ) -> Outcome {
         self.run(size, move |mut transport| {
             let (rank, watch) = (transport.rank(), transport.watch());
+            if let Some(hosts) = hosts {
+                transport.claim_host(hosts[rank]);
+            }
             let orders = transport.take_orders();
-            let mut this = Rank { world: Some(World::new(transport, options.clone())?), orders };
+            let world = Some(World::new(transport, options.clone())?);
+            let mut this = Rank { world, orders, claims_host: hosts.is_some() };
             watch.judge(rank, body(&mut this));
             Ok(this.world.map_or(Ok(()), World::close)?)
         })
@@ -52,6 +77,24 @@ impl Rank {
 
     pub(super) fn previous(&self) -> usize {
         (self.rank() + self.size() - 1) % self.size()
+    }
+
+    /// Numbers of `u64` to try for a collective's buffer.
+    pub(super) fn buffer_lengths(&self) -> Vec<usize> {
+        if self.claims_host {
+            hosts::BUFFER_LENGTHS.into()
+        } else {
+            data::buffer_lengths(self.size())
+        }
+    }
+
+    /// The same where each rank has a block for every other.
+    pub(super) fn block_lengths(&self) -> Vec<usize> {
+        if self.claims_host {
+            hosts::BLOCK_LENGTHS.into()
+        } else {
+            data::block_lengths(self.size())
+        }
     }
 
     pub(super) fn take(&mut self) -> World<Watched> {

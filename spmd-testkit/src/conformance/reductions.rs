@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use spmd_core::op::{Max, Sum};
 
-use super::data::{PERIOD, block_lengths, buffer_lengths, mix, repeating, same};
+use super::data::{PERIOD, mix, repeating, same};
 use super::{Outcome, Rig};
 
 pub(super) fn all_reduce_follows_the_tree(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let (rank, size) = (world.rank(), world.size());
-        for len in buffer_lengths(size) {
+        for len in world.buffer_lengths() {
             let mut buffer = input(rank, len);
             world.all_reduce(&mut buffer, mix)?;
             same("an all_reduce", &buffer, &reduction(0..size, len))?;
@@ -23,9 +23,9 @@ pub(super) fn all_reduce_follows_the_tree(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn reduce_follows_the_tree(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let (rank, size) = (world.rank(), world.size());
-        for (turn, len) in buffer_lengths(size).into_iter().enumerate() {
+        for (turn, len) in world.buffer_lengths().into_iter().enumerate() {
             let (root, mut buffer) = (turn % size, input(rank, len));
             world.reduce(root, &mut buffer, mix)?;
             let wanted = if rank == root { reduction(0..size, len) } else { input(rank, len) };
@@ -36,9 +36,9 @@ pub(super) fn reduce_follows_the_tree(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn reduce_scatter_follows_the_tree(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let (rank, size) = (world.rank(), world.size());
-        for len in block_lengths(size) {
+        for len in world.block_lengths() {
             let mut block = vec![0; len];
             world.reduce_scatter(&input(rank, size * len), &mut block, mix)?;
             same("a block", &block, &reduction(0..size, size * len)[rank * len..][..len])?;
@@ -48,9 +48,9 @@ pub(super) fn reduce_scatter_follows_the_tree(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn scans_follow_the_tree(rig: &Rig<'_>) -> Outcome {
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let rank = world.rank();
-        for len in buffer_lengths(world.size()) {
+        for len in world.buffer_lengths() {
             let mut buffer = input(rank, len);
             world.scan(&mut buffer, mix)?;
             same("a scan", &buffer, &reduction(0..rank + 1, len))?;
@@ -76,7 +76,7 @@ pub(super) fn exact_sum_is_exact(rig: &Rig<'_>) -> Outcome {
         -1e-200,
         5e-324,
     ];
-    rig.worlds(|world| {
+    rig.collective_worlds(|world| {
         let share = VALUES.iter().skip(world.rank()).step_by(world.size());
         let sum = world.exact_sum(share)?;
         ensure!(sum == 1.0 + f64::EPSILON, "the sum came to {sum:e}");

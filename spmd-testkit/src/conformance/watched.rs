@@ -26,6 +26,8 @@ pub(super) struct Watched {
     inner: Option<Box<dyn Transport>>,
     watch: Arc<Watch>,
     orders: Option<mpsc::Receiver<Order>>,
+    /// The answer to `host` that replaces the transport's own.
+    claimed_host: Option<Option<u64>>,
 }
 
 /// What the next poll does, for a case that has given its transport to a world.
@@ -64,7 +66,14 @@ impl Watch {
 
 impl Watched {
     pub(super) fn new(inner: Box<dyn Transport>, watch: Arc<Watch>) -> Self {
-        Self { rank: inner.rank(), size: inner.size(), inner: Some(inner), watch, orders: None }
+        Self {
+            rank: inner.rank(),
+            size: inner.size(),
+            inner: Some(inner),
+            watch,
+            orders: None,
+            claimed_host: None,
+        }
     }
 
     /// For a rank to hand in its outcome before it lets go of the transport, since its peers
@@ -79,6 +88,10 @@ impl Watched {
         sender
     }
 
+    pub(super) fn claim_host(&mut self, host: Option<u64>) {
+        self.claimed_host = Some(host);
+    }
+
     fn poll_inner(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
         let Some(inner) = self.inner.as_mut().filter(|_| !self.watch.is_stopped()) else {
             return Err(Error::new(ErrorKind::Io, "the test has stopped this rank"));
@@ -89,6 +102,8 @@ impl Watched {
     }
 }
 
+// A method that the trait gains must be forwarded too, or its default would hide the inner one.
+#[deny(clippy::missing_trait_methods)]
 impl Transport for Watched {
     fn rank(&self) -> usize {
         self.rank
@@ -123,6 +138,14 @@ impl Transport for Watched {
 
     fn flushed(&self, dest: usize) -> bool {
         self.inner.as_ref().is_none_or(|inner| inner.flushed(dest))
+    }
+
+    fn has_room(&self, dest: usize) -> bool {
+        self.inner.as_ref().is_none_or(|inner| inner.has_room(dest))
+    }
+
+    fn host(&self) -> Option<u64> {
+        self.claimed_host.unwrap_or_else(|| self.inner.as_ref()?.host())
     }
 
     fn relaying(&self) -> bool {

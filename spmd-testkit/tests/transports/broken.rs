@@ -88,7 +88,7 @@ fn sleeping_through_an_arrival_losing_the_last_frame_or_never_ending() {
     let flaws = [
         (Flaw::SleepsThrough, ["not run", "an_arrival_ends_the_sleep", "poll slept"]),
         (Flaw::LosesLastAtClose, ["not run", "close_loses_nothing", "got 8 of 9 frames"]),
-        (Flaw::NeverEnds, ["broke 1 of", "a_dropped_transport_ends_its_links", "end of a link"]),
+        (Flaw::NeverEnds, ["broke 2 of", "a_dropped_transport_ends_its_links", "end of a link"]),
         (Flaw::NeverReturns, ["broke 1 of", "poll_returns_with_nothing", "stuck in a call"]),
     ];
     thread::scope(|scope| {

@@ -4,11 +4,16 @@
 
 mod broken;
 mod channel;
+mod ring;
 #[cfg(unix)]
 mod socket;
 
 mod over_channels {
     spmd_testkit::conformance!(crate::channel::connect);
+}
+
+mod over_rings {
+    spmd_testkit::conformance!(|size| crate::ring::connect(crate::ring::Flaw::None, size));
 }
 
 #[cfg(unix)]
