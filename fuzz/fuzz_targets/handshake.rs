@@ -139,7 +139,7 @@ impl Secret {
         match self {
             Self::Usual => Key::new(Some(b"usual")),
             Self::Other => Key::new(Some(b"other")),
-            Self::OfMesh(world) => Self::Usual.key().for_mesh(&[world.into(); 16]),
+            Self::OfMesh(world) => Self::Usual.key().with(&[world.into(); 16]),
             Self::None => Key::new(None),
         }
     }

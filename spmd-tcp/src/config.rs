@@ -127,6 +127,11 @@ impl Config {
         self
     }
 
+    /// The limit on the time without progress while the world forms.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.options.get_timeout().unwrap_or(Duration::MAX)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.options.validate()?;
         if self.liveness == Some(Duration::ZERO) {
@@ -138,7 +143,7 @@ impl Config {
         self.size.map_or(Ok(()), check_size)
     }
 
-    pub(crate) fn check_host(&self, addr: SocketAddr, size: usize) -> Result<()> {
+    pub(crate) fn check_root(&self, addr: SocketAddr, size: usize) -> Result<()> {
         self.check()?;
         check_size(size)?;
         if addr.ip().to_canonical().is_loopback()

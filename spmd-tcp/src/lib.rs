@@ -1,7 +1,8 @@
 //! The TCP backend of `spmd`: one process per rank, on any number of machines.
 //!
 //! Rank 0 [`listen`]s and the others [`join`] it, in any order. Its address is all that they need.
-//! A [secret](Config::secret) keeps strangers out, but traffic is not encrypted.
+//! A [secret](Config::secret) keeps strangers out, but traffic is not encrypted. Ranks on one
+//! Linux host can [share memory](Config::shared_memory) instead of using TCP.
 //!
 //! ```
 //! use spmd_core::op::Sum;
@@ -20,13 +21,19 @@
 #![forbid(unsafe_code)]
 
 // `join` makes the connections, each through `handshake`. `links` then runs them, on the rank's
-// own thread or its deputy's, as `transport` arranges.
+// own thread or on the progress thread, as `transport` arranges.
 
+mod clock;
 mod config;
 mod handshake;
+mod host;
 mod join;
 mod links;
+#[cfg_attr(all(feature = "shm", target_os = "linux"), path = "shm/present.rs")]
+#[cfg_attr(not(all(feature = "shm", target_os = "linux")), path = "shm/absent.rs")]
+mod shm;
 mod socket;
+mod stream;
 mod transport;
 
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -44,7 +51,7 @@ assert_impl_all!(Listener: Send, Sync);
 pub fn listen(addr: impl ToSocketAddrs, size: usize, config: &Config) -> Result<World<Tcp>> {
     let addresses = socket::resolve_own(addr)?;
     // A setting that will be refused should not open a port first.
-    addresses.iter().try_for_each(|&address| config.check_host(address, size))?;
+    addresses.iter().try_for_each(|&address| config.check_root(address, size))?;
     Listener::bind(&addresses[..])?.accept(size, config)
 }
 
@@ -58,7 +65,7 @@ pub fn join(addr: impl ToSocketAddrs, config: &Config) -> Result<World<Tcp>> {
 /// options as `config`.
 pub fn join_transport(addr: impl ToSocketAddrs, config: &Config) -> Result<Tcp> {
     config.check()?;
-    Tcp::start(join::as_guest(&addr, config)?)
+    Tcp::start(join::as_joiner(&addr, config)?)
 }
 
 /// [`listen`] in two steps, so that the system can choose the port.
@@ -87,8 +94,8 @@ impl Listener {
     /// As [`accept`](Self::accept), but returns the transport, to be wrapped or tested. Give its
     /// world the same options as `config`.
     pub fn accept_transport(self, size: usize, config: &Config) -> Result<Tcp> {
-        config.check_host(self.addr, size)?;
-        Tcp::start(join::as_host(self.socket, self.addr, size, config)?)
+        config.check_root(self.addr, size)?;
+        Tcp::start(join::as_root(self.socket, self.addr, size, config)?)
     }
 }
 

@@ -43,24 +43,53 @@ pub(crate) fn bind_first(addresses: &[SocketAddr]) -> Result<TcpListener> {
                 if why.kind() == io::ErrorKind::AddrInUse {
                     break;
                 }
+                result = check_loopback(addresses).and(result);
             }
         }
     }
     result
 }
 
-/// One attempt to reach rank 0.
-pub(crate) fn connect(address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.connect_timeout(&address.into(), limit)?;
-    // Retrying a local port in the ephemeral range can connect a socket to itself, which would then
-    // keep rank 0 from that port. A reset frees it at once.
-    if socket.local_addr()? == socket.peer_addr()? {
-        socket.set_linger(Some(Duration::ZERO))?;
-        return Err(io::ErrorKind::ConnectionRefused.into());
+/// Says whether a connection that was begun without blocking stands yet, or why it has failed.
+pub(crate) fn is_connected(stream: &TcpStream) -> io::Result<bool> {
+    if let Some(why) = stream.take_error()? {
+        return Err(why);
     }
-    socket.set_nonblocking(true)?;
-    Ok(TcpStream::from_std(socket.into()))
+    match stream.peer_addr() {
+        // Retrying a local port in the ephemeral range can connect a socket to itself, which would
+        // then keep rank 0 from that port. A reset frees it at once.
+        Ok(peer) if peer == stream.local_addr()? => {
+            reset(stream);
+            Err(io::ErrorKind::ConnectionRefused.into())
+        }
+        Ok(_) => Ok(true),
+        Err(why) if why.kind() == io::ErrorKind::NotConnected => Ok(false),
+        Err(why) => Err(why),
+    }
+}
+
+/// Fails if every one of the addresses is a loopback address that this host lacks, as in a new
+/// network namespace. Waiting would not help. Connecting a UDP socket sends nothing.
+pub(crate) fn check_loopback(addresses: &[SocketAddr]) -> Result<()> {
+    let lack = |address: &SocketAddr| {
+        let socket = Socket::new(Domain::for_address(*address), Type::DGRAM, None).ok()?;
+        let why = socket.connect(&(*address).into()).err()?;
+        let kinds = [io::ErrorKind::NetworkUnreachable, io::ErrorKind::AddrNotAvailable];
+        kinds.contains(&why.kind()).then_some(why)
+    };
+    let is_loopback = |address: &SocketAddr| address.ip().to_canonical().is_loopback();
+    let mut lacks = addresses.iter().map(|address| is_loopback(address).then(|| lack(address))?);
+    match (lacks.next().flatten(), lacks.all(|lack| lack.is_some())) {
+        (Some(why), true) => {
+            let message = format!(
+                "cannot use {}, because this host's loopback interface is down ({why}); bring it \
+                 up with `ip link set lo up`, or give rank 0 another address",
+                addresses[0]
+            );
+            Err(Error::new(ErrorKind::Io, message))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Keepalive keeps firewalls from forgetting an idle link, and finds a dead host when liveness is
@@ -74,14 +103,14 @@ pub(crate) fn tune(stream: &TcpStream, liveness: Option<Duration>) -> io::Result
     socket.set_tcp_keepalive(&keepalive)
 }
 
-/// Closes with a reset, for a peer that has no use for what is still on its way to it.
-pub(crate) fn abandon(stream: TcpStream) {
-    let _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+/// Makes closing the socket reset the connection, and discard what is still on its way.
+pub(crate) fn reset(stream: &TcpStream) {
+    let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
 }
 
 /// A write that raises no `SIGPIPE`, whatever the program has done with that signal.
 #[cfg(target_os = "linux")]
-pub(crate) fn write(stream: &mut TcpStream, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+pub(crate) fn write(stream: impl std::os::fd::AsFd, parts: &[IoSlice<'_>]) -> io::Result<usize> {
     use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
     Ok(match parts {
         [only] => send(stream, only, SendFlags::NOSIGNAL)?,

@@ -1,4 +1,4 @@
-//! Both topologies pass the conformance suite.
+//! Every way of linking ranks passes the conformance suite.
 
 #![forbid(unsafe_code)]
 
@@ -9,24 +9,38 @@ use spmd_core::Options;
 use spmd_tcp::{Config, Listener, Tcp, Topology, join_transport};
 
 mod star {
-    spmd_testkit::conformance!(|size| crate::connect(size, spmd_tcp::Topology::Star));
+    spmd_testkit::conformance!(|size| crate::connect(size, spmd_tcp::Topology::Star, |_| false));
 }
 
 mod mesh {
-    spmd_testkit::conformance!(|size| crate::connect(size, spmd_tcp::Topology::Mesh));
+    spmd_testkit::conformance!(|size| crate::connect(size, spmd_tcp::Topology::Mesh, |_| false));
 }
 
-fn connect(size: usize, topology: Topology) -> Vec<Tcp> {
+#[cfg(target_os = "linux")]
+mod shared_memory {
+    spmd_testkit::conformance!(|size| crate::connect(size, spmd_tcp::Topology::Mesh, |_| true));
+}
+
+/// Ranks 1, 4, 7 and so on have only TCP, so the others have links of both kinds.
+#[cfg(target_os = "linux")]
+mod mixed {
+    spmd_testkit::conformance!(|size| {
+        crate::connect(size, spmd_tcp::Topology::Mesh, |rank| rank % 3 != 1)
+    });
+}
+
+fn connect(size: usize, topology: Topology, shares: fn(usize) -> bool) -> Vec<Tcp> {
     // The suite's watchdog starts only once the ranks have joined.
     let options = Options::default().timeout(Some(Duration::from_secs(60)));
-    let config = &Config::default().topology(topology).options(options);
+    let config = Config::default().topology(topology).options(options);
+    let config = &|rank| config.clone().shared_memory(shares(rank));
     let listener = Listener::bind("127.0.0.1:0").unwrap();
     let addr = listener.local_addr();
     thread::scope(|scope| {
-        let join = |rank| scope.spawn(move || join_transport(addr, &config.clone().rank(rank)));
-        let guests: Vec<_> = (1..size).map(join).collect();
-        let host = listener.accept_transport(size, config).unwrap();
-        let guests = guests.into_iter().map(|guest| guest.join().unwrap().unwrap());
-        std::iter::once(host).chain(guests).collect()
+        let join = |rank| scope.spawn(move || join_transport(addr, &config(rank).rank(rank)));
+        let joiners: Vec<_> = (1..size).map(join).collect();
+        let root = listener.accept_transport(size, &config(0)).unwrap();
+        let joiners = joiners.into_iter().map(|joiner| joiner.join().unwrap().unwrap());
+        std::iter::once(root).chain(joiners).collect()
     })
 }

@@ -29,11 +29,17 @@ pub(crate) enum Message {
     Roll(Roll),
     /// From rank 0, when all are there.
     Welcome(Welcome),
-    /// To rank 0: where this rank takes links of the mesh.
-    Port(u16),
+    /// To rank 0: where this rank takes links of the mesh, and whether it can share memory.
+    Port(u16, Option<Offer>),
+    /// From rank 0, before the directory: all the ranks of the receiver's host that can share
+    /// memory, in rank order and with the receiver among them.
+    Neighbours(Vec<Neighbour>),
+    /// Between two neighbours: the sender's memory, whose descriptor travels with this message.
+    Memory,
     /// From rank 0: where ranks 1 and up do, as far as the receiver is to dial them.
     Directory(Vec<Place>),
-    /// To rank 0: this rank has dialled, and could not reach these.
+    /// To rank 0: this rank has dialled, and could not reach these. Rank 0 is among them if it is
+    /// a neighbour with which no memory could be shared.
     Linked(Vec<usize>),
     /// From rank 0: the mesh stands, and it will carry the frames to and from these.
     Go(Vec<usize>),
@@ -87,10 +93,24 @@ pub(crate) struct Place {
     pub(crate) port: u16,
 }
 
+/// A rank's offer to share memory with the others of its host.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    pub(crate) host: u64,
+    /// The name of the Unix socket on which the rank listens.
+    pub(crate) name: Nonce,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neighbour {
+    pub(crate) rank: usize,
+    pub(crate) name: Nonce,
+}
+
 impl Message {
     /// The longest message before the handshake is over, and after.
     pub(crate) const MAX_UNTRUSTED: usize = 1024;
-    pub(crate) const MAX_TRUSTED: usize = 1024 + MAX_RANKS * 18;
+    pub(crate) const MAX_TRUSTED: usize = 1024 + MAX_RANKS * 20;
 
     /// With its length in front.
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -115,7 +135,15 @@ impl Message {
                 out.put([welcome.mesh, welcome.strict, welcome.listen_everywhere].map(u8::from))
                     .put(welcome.token)
             }
-            Self::Port(port) => out.put([5]).put(port.to_le_bytes()),
+            Self::Port(port, offer) => {
+                offer.iter().fold(out.put([5]).put(port.to_le_bytes()), |out, offer| {
+                    out.put(offer.host.to_le_bytes()).put(offer.name)
+                })
+            }
+            Self::Neighbours(all) => {
+                all.iter().fold(out.put([10]), |out, one| out.number(one.rank).put(one.name))
+            }
+            Self::Memory => out.put([11]),
             Self::Directory(places) => places.iter().fold(out.put([6]), Writer::place),
             Self::Linked(ranks) => ranks.iter().copied().fold(out.put([7]), Writer::number),
             Self::Go(ranks) => ranks.iter().copied().fold(out.put([8]), Writer::number),
@@ -167,7 +195,18 @@ impl Message {
                 listen_everywhere: input.flag()?,
                 token: input.get()?,
             }),
-            [5] => Self::Port(u16::from_le_bytes(input.get()?)),
+            [5] => {
+                let port = u16::from_le_bytes(input.get()?);
+                let offer = input.rest(|input| {
+                    Some(Offer { host: u64::from_le_bytes(input.get()?), name: input.get()? })
+                })?;
+                Self::Port(port, offer.first().copied())
+            }
+            [10] => Self::Neighbours(
+                input
+                    .rest(|input| Some(Neighbour { rank: input.number()?, name: input.get()? }))?,
+            ),
+            [11] => Self::Memory,
             [6] => Self::Directory(input.rest(Reader::place)?),
             [7] => Self::Linked(input.rest(Reader::number)?),
             [8] => Self::Go(input.rest(Reader::number)?),

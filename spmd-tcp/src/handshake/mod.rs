@@ -10,12 +10,15 @@
 //!
 //! A proof is an HMAC-SHA-256, keyed with the secret, of the prover's role, both nonces and the
 //! claim, so it is of no use on another connection or in the other direction. Links of a mesh also
-//! put their world's token in the key, so none can end at a rank of another world.
+//! put their world's token in the key, so none can end at a rank of another world. Links
+//! between neighbours add the name of the socket, so that no proof given elsewhere can be passed on.
 
 mod message;
 
 use hmac::{Hmac, KeyInit, Mac};
-pub(crate) use message::{Claim, Hello, MAX_RANKS, Message, Place, Roll, Welcome};
+pub(crate) use message::{
+    Claim, Hello, MAX_RANKS, Message, Neighbour, Offer, Place, Roll, Welcome,
+};
 use sha2::{Digest, Sha256};
 use spmd_core::transport::WIRE_VERSION;
 
@@ -23,7 +26,7 @@ pub(crate) type Nonce = [u8; 16];
 pub(crate) type Proof = [u8; 32];
 
 /// The engine's version and that of this crate's own messages and records.
-const VERSION: u32 = WIRE_VERSION << 16 | 1;
+const VERSION: u32 = WIRE_VERSION << 16 | 2;
 const BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
 #[derive(Clone)]
@@ -68,7 +71,8 @@ impl Key {
         Self { bytes: digest(secret.unwrap_or_default()), has_secret: secret.is_some() }
     }
 
-    pub(crate) fn for_mesh(&self, token: &Nonce) -> Self {
+    /// A key that only those can make who know both this one and `token`.
+    pub(crate) fn with(&self, token: &Nonce) -> Self {
         Self { bytes: digest(&[&self.bytes[..], token].concat()), ..*self }
     }
 }

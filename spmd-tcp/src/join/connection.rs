@@ -1,20 +1,26 @@
-//! Messages over one socket that never blocks.
+//! The messages of joining, over one socket that never blocks.
 
 use std::io::{self, IoSlice, Read};
-use std::net::SocketAddr;
-
-use mio::net::TcpStream;
 
 use crate::handshake::Message;
+use crate::links::Joint;
+use crate::shm::{self, Memory};
 use crate::socket;
+use crate::stream::Stream;
 
-pub(crate) struct Connection {
-    pub(crate) stream: TcpStream,
-    pub(crate) peer: SocketAddr,
+/// How much room is made for a message at a time, so that memory follows what has arrived.
+const LONGEST_READ: usize = 16 << 10;
+
+pub(super) struct Connection {
+    stream: Stream,
+    /// The socket has been dialled, and the other end has not answered yet.
+    connecting: bool,
     /// The message that is coming in, from its length on.
     input: Vec<u8>,
     /// What the socket has not taken yet.
-    pub(crate) output: Vec<u8>,
+    output: Vec<u8>,
+    /// The descriptor that came with the last [`Message::Memory`].
+    memory: Option<Memory>,
 }
 
 pub(super) enum Break {
@@ -23,12 +29,28 @@ pub(super) enum Break {
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream, peer: SocketAddr) -> Self {
-        Self { stream, peer, input: Vec::new(), output: Vec::new() }
+    pub(super) fn accepted(stream: Stream) -> Self {
+        Self { stream, connecting: false, input: Vec::new(), output: Vec::new(), memory: None }
     }
 
-    pub(super) fn send(&mut self, message: &Message) {
-        self.output.extend(message.encode());
+    pub(super) fn dialled(stream: Stream) -> Self {
+        Self { connecting: !stream.is_local(), ..Self::accepted(stream) }
+    }
+
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    pub(super) fn is_connecting(&self) -> bool {
+        self.connecting
+    }
+
+    pub(super) fn into_joint(self, peer: usize) -> Joint {
+        Joint { peer, stream: self.stream, unsent: self.output }
+    }
+
+    pub(super) fn queue(&mut self, bytes: &[u8]) {
+        self.output.extend(bytes);
     }
 
     pub(super) fn is_flushed(&self) -> bool {
@@ -36,11 +58,14 @@ impl Connection {
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        while !self.output.is_empty() {
-            match socket::write(&mut self.stream, &[IoSlice::new(&self.output)]) {
+        if let (true, Stream::Tcp(stream, _)) = (self.connecting, &self.stream) {
+            self.connecting = !socket::is_connected(stream)?;
+        }
+        while !self.output.is_empty() && !self.connecting {
+            match self.stream.write(&[IoSlice::new(&self.output)]) {
                 Ok(len) => drop(self.output.drain(..len)),
                 Err(why) if why.kind() == io::ErrorKind::Interrupted => {}
-                Err(why) if is_not_ready(&why) => break,
+                Err(why) if why.kind() == io::ErrorKind::WouldBlock => break,
                 Err(why) => {
                     self.output.clear();
                     return Err(why);
@@ -50,9 +75,24 @@ impl Connection {
         Ok(())
     }
 
-    /// Never reads past the end of a message, because frames follow the last one.
-    pub(super) fn receive(&mut self, limit: usize) -> Result<Option<Message>, Break> {
-        loop {
+    pub(super) fn send_memory(&mut self, memory: &Memory) -> io::Result<()> {
+        match &self.stream {
+            Stream::Local(stream) if self.output.is_empty() => {
+                shm::send_memory(stream, &Message::Memory.encode(), memory)
+            }
+            _ => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    pub(super) fn take_memory(&mut self) -> Option<Memory> {
+        self.memory.take()
+    }
+
+    /// Never reads past the end of a message, because records follow the last one. A peer that is
+    /// not `trusted` yet can send only short messages, and no descriptors.
+    pub(super) fn receive(&mut self, trusted: bool) -> Result<Option<Message>, Break> {
+        let limit = if trusted { Message::MAX_TRUSTED } else { Message::MAX_UNTRUSTED };
+        while !self.connecting {
             let len = self.input.first_chunk().map(|len| u32::from_le_bytes(*len) as usize);
             if len.is_some_and(|len| len > limit) {
                 return Err(Break::Nonsense);
@@ -62,18 +102,28 @@ impl Connection {
                 let message = Message::decode(&std::mem::take(&mut self.input)[4..]);
                 return message.map(Some).ok_or(Break::Nonsense);
             }
-            match (&self.stream).take(missing as u64).read_to_end(&mut self.input) {
-                Ok(len) if len < missing => {
-                    return Err(Break::Closed(io::Error::other("it closed the connection")));
-                }
+            match self.read(missing.min(LONGEST_READ), trusted) {
+                Ok(0) => return Err(Break::Closed(io::Error::other("it closed the connection"))),
                 Ok(_) => {}
-                Err(why) if is_not_ready(&why) => return Ok(None),
+                Err(why) if why.kind() == io::ErrorKind::Interrupted => {}
+                Err(why) if why.kind() == io::ErrorKind::WouldBlock => break,
                 Err(why) => return Err(Break::Closed(why)),
             }
         }
+        Ok(None)
     }
-}
 
-fn is_not_ready(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::NotConnected)
+    fn read(&mut self, most: usize, trusted: bool) -> io::Result<usize> {
+        let start = self.input.len();
+        self.input.resize(start + most, 0);
+        let space = &mut self.input[start..];
+        let result = match &self.stream {
+            Stream::Local(stream) if trusted => {
+                shm::receive_memory(stream, space, &mut self.memory)
+            }
+            mut stream => stream.read(space),
+        };
+        self.input.truncate(start + result.as_ref().unwrap_or(&0));
+        result
+    }
 }

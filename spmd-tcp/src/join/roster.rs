@@ -1,12 +1,15 @@
 //! Rank 0's list of who has joined.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::lobby::Id;
+use super::pending::Id;
 use crate::handshake::{Claim, Roll};
 
 /// The most ranks that an error lists.
 const LISTED: usize = 16;
+/// How long the place of a joiner that has died is kept for one that is started again.
+pub(super) const RESTART_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Roster {
     size: usize,
@@ -17,6 +20,16 @@ pub(super) struct Roster {
     /// Ranks that were asked for, by joiners that went away again.
     gone: BTreeSet<usize>,
     arrivals: usize,
+    /// The joiners that have died and have not been replaced, oldest first.
+    deaths: Vec<Death>,
+}
+
+pub(super) struct Death {
+    /// The rank that the joiner had asked for.
+    pub(super) rank: Option<usize>,
+    pub(super) time: Duration,
+    /// Where the joiner was, and how its connection ended.
+    pub(super) why: String,
 }
 
 impl Roster {
@@ -28,6 +41,7 @@ impl Roster {
             unnamed: Vec::new(),
             gone: BTreeSet::new(),
             arrivals: 0,
+            deaths: Vec::new(),
         }
     }
 
@@ -52,16 +66,36 @@ impl Roster {
             (Some(rank), _) => drop(self.named.insert(rank, id)),
             (None, _) => self.unnamed.push(id),
         }
+        // Nothing tells the replacement of a joiner that asked for no rank from any other joiner.
+        self.deaths.retain(|death| death.rank.is_none() || death.rank != claim.rank);
         self.arrivals += 1;
         Ok(())
     }
 
-    /// Frees a place, so that a joiner that is started again can have it.
-    pub(super) fn remove(&mut self, id: Id) {
+    /// Frees a place, so that a joiner that is started again can have it. Returns the rank that
+    /// had been asked for.
+    pub(super) fn remove(&mut self, id: Id) -> Option<usize> {
         self.unnamed.retain(|&other| other != id);
-        self.gone
-            .extend(self.named.iter().filter(|&(_, &other)| other == id).map(|(&rank, _)| rank));
-        self.named.retain(|_, other| *other != id);
+        let (&rank, _) = self.named.iter().find(|&(_, &other)| other == id)?;
+        self.named.remove(&rank);
+        self.gone.insert(rank);
+        Some(rank)
+    }
+
+    /// As [`remove`](Self::remove), for a joiner that has gone without a word.
+    pub(super) fn remove_dead(&mut self, id: Id, time: Duration, why: String) {
+        let rank = self.remove(id);
+        self.deaths.push(Death { rank, time, why });
+    }
+
+    /// A joiner that has died, and has not been replaced in time.
+    pub(super) fn overdue(&self, now: Duration) -> Option<&Death> {
+        self.deaths.first().filter(|death| now - death.time >= RESTART_TIME)
+    }
+
+    /// How many joiners have come, and how many have gone, together.
+    pub(super) fn changes(&self) -> usize {
+        2 * self.arrivals + 1 - self.present()
     }
 
     pub(super) fn present(&self) -> usize {
@@ -80,7 +114,7 @@ impl Roster {
     pub(super) fn roll(&self) -> Roll {
         let free = (1..self.size).filter(|rank| !self.named.contains_key(rank));
         let mut missing: Vec<_> = free.skip(self.unnamed.len()).collect();
-        // One that never came is the cause. One that came and went may just have given up first.
+        // A rank that never came is the cause. One that came and went may just have given up first.
         missing.sort_by_key(|rank| self.gone.contains(rank));
         let name = |rank: &usize| match self.gone.contains(rank) {
             true => format!("rank {rank} (which came and went)"),
@@ -99,5 +133,39 @@ impl Roster {
                 self.size
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claim(rank: Option<usize>) -> Claim {
+        Claim { job: [0; 32], rank, size: None, dest: 0 }
+    }
+
+    #[test]
+    fn a_death_is_overdue_unless_that_rank_comes_again() {
+        for (dead, next, overdue) in
+            [(Some(1), Some(1), false), (Some(1), Some(2), true), (None, None, true)]
+        {
+            let mut roster = Roster::new(4, [0; 32]);
+            roster.add(7, &claim(dead)).unwrap();
+            roster.remove_dead(7, Duration::ZERO, String::new());
+            roster.add(8, &claim(next)).unwrap();
+            assert!(roster.overdue(RESTART_TIME / 2).is_none());
+            assert_eq!(
+                roster.overdue(RESTART_TIME).map(|death| death.rank),
+                overdue.then_some(dead)
+            );
+        }
+    }
+
+    #[test]
+    fn a_rank_that_never_came_is_blamed_before_one_that_gave_up() {
+        let mut roster = Roster::new(3, [0; 32]);
+        roster.add(7, &claim(Some(1))).unwrap();
+        assert_eq!(roster.remove(7), Some(1));
+        assert!(roster.overdue(Duration::MAX).is_none() && roster.roll().culprit == 2);
     }
 }

@@ -2,20 +2,18 @@
 //!
 //! A write costs as much as fifty short sends otherwise do. So once a rank has sent a few frames
 //! down one link with no pause, the next are held until it waits, hears from a peer, sends anything
-//! else, or has been away for a moment, which the deputy sees to.
+//! else, or has been away for a moment, which the progress thread sees to.
 
 use std::time::{Duration, Instant};
 
-use super::Links;
-use super::record::Envelope;
-
 /// How many frames go out singly first, so that a message in a few parts is never delayed.
 const SINGLY: usize = 3;
-/// The longest time between those, and how long the frames after them are then gathered.
+/// The longest time between those frames.
 const PAUSE: Duration = Duration::from_micros(3);
+/// How long the frames after them are gathered.
 pub(crate) const HOLD: Duration = Duration::from_micros(100);
-/// Copying a longer frame starts to cost what its own write would.
-const LONGEST_FRAME: usize = 1 << 10;
+/// Copying a longer record starts to cost what its own write would.
+const LONGEST_RECORD: usize = (1 << 10) + 8;
 /// What the peer takes in one read.
 const LONGEST_BATCH: usize = 16 << 10;
 
@@ -27,58 +25,87 @@ pub(super) struct Batch {
     frames: usize,
     /// Until when the next frame belongs to the burst.
     open_until: Option<Instant>,
-    /// The engine polls once before each send, so only a second poll in a row is a wait.
+    /// Whether the rank has polled since its last frame.
     polled: bool,
 }
 
-impl Links {
-    /// Whether frames may be held, which the deputy must then look after soon.
-    pub(crate) fn is_batching(&self) -> bool {
-        self.batch.frames > SINGLY
+impl Batch {
+    /// Whether frames may be held, which the progress thread must then look after soon.
+    pub(super) fn is_holding(&self) -> bool {
+        self.frames > SINGLY
     }
 
-    /// Writes one of this rank's own records, now or with the rest of its burst.
-    pub(super) fn put_or_hold(&mut self, via: usize, envelope: Envelope, parts: [&[u8]; 2]) {
-        let recent = self.batch.open_until.is_some_and(|until| Instant::now() < until);
-        if !(recent && via == self.batch.via && envelope.len <= LONGEST_FRAME) {
-            self.end_burst();
+    /// Writes a record to the link `via`, now or with the rest of its burst.
+    pub(super) fn put(
+        &mut self,
+        via: usize,
+        record: [&[u8]; 3],
+        now: impl Fn() -> Instant,
+        mut write: impl FnMut(usize, [&[u8]; 3]),
+    ) {
+        let short = record.iter().map(|part| part.len()).sum::<usize>() <= LONGEST_RECORD;
+        if !(short && via == self.via && self.open_until.is_some_and(|until| now() < until)) {
+            self.end(&mut write);
         }
-        let batch = &mut self.batch;
-        (batch.via, batch.frames, batch.polled) = (via, batch.frames + 1, false);
-        if self.is_batching() {
-            for part in [&envelope.encode(), parts[0], parts[1]] {
-                self.batch.records.extend_from_slice(part);
-            }
-            if self.batch.records.len() >= LONGEST_BATCH {
-                self.write_batch();
+        (self.via, self.frames, self.polled) = (via, self.frames + 1, false);
+        if self.is_holding() {
+            record.iter().for_each(|part| self.records.extend_from_slice(part));
+            if self.records.len() >= LONGEST_BATCH {
+                self.write_held(write);
             }
         } else {
-            self.put(via, envelope, parts);
+            write(via, record);
         }
-        if self.batch.frames <= SINGLY + 1 {
-            self.batch.open_until =
-                Some(Instant::now() + if self.is_batching() { HOLD } else { PAUSE });
-        }
-    }
-
-    pub(super) fn before_step(&mut self, wait: Duration) {
-        if std::mem::replace(&mut self.batch.polled, true) || !wait.is_zero() {
-            self.end_burst();
+        if self.frames <= SINGLY + 1 {
+            self.open_until = Some(now() + if self.is_holding() { HOLD } else { PAUSE });
         }
     }
 
-    pub(crate) fn end_burst(&mut self) {
-        self.write_batch();
-        (self.batch.frames, self.batch.open_until) = (0, None);
+    /// Notes a poll that does not sleep, and says whether it ends the burst. The engine polls once
+    /// before each send, so only a second poll in a row means that the rank is waiting.
+    pub(super) fn is_ended_by_poll(&mut self) -> bool {
+        std::mem::replace(&mut self.polled, true)
     }
 
-    fn write_batch(&mut self) {
-        if self.batch.records.is_empty() {
-            return;
+    pub(super) fn end(&mut self, write: impl FnMut(usize, [&[u8]; 3])) {
+        self.write_held(write);
+        (self.frames, self.open_until) = (0, None);
+    }
+
+    fn write_held(&mut self, mut write: impl FnMut(usize, [&[u8]; 3])) {
+        if !self.records.is_empty() {
+            write(self.via, [&self.records, &[], &[]]);
+            self.records.clear();
         }
-        if let Some(link) = &mut self.links[self.batch.via] {
-            link.put([&self.batch.records, &[], &[]], &mut self.spares);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The link and length of each write, for frames given by their time in µs, link and length.
+    fn writes(frames: &[(u64, usize, usize)]) -> Vec<(usize, usize)> {
+        let (start, mut batch, mut writes) = (Instant::now(), Batch::default(), Vec::new());
+        let mut write = |via, parts: [&[u8]; 3]| writes.push((via, parts.concat().len()));
+        for &(micros, via, len) in frames {
+            let now = || start + Duration::from_micros(micros);
+            batch.put(via, [&vec![0; len], &[], &[]], now, &mut write);
         }
-        self.batch.records.clear();
+        batch.end(write);
+        writes
+    }
+
+    #[test]
+    fn a_burst_is_joined_from_its_fourth_frame() {
+        assert_eq!(writes(&[(0, 1, 10); 8]), [(1, 10), (1, 10), (1, 10), (1, 50)]);
+    }
+
+    #[test]
+    fn a_pause_another_link_or_a_long_frame_comes_after_what_was_held() {
+        for last in [(101, 1, 7), (0, 2, 7), (0, 1, 2000)] {
+            let frames = [&[(0, 1, 10); 5][..], &[last]].concat();
+            assert_eq!(writes(&frames)[3..], [(1, 20), (last.1, last.2)]);
+        }
     }
 }

@@ -1,62 +1,168 @@
-//! One socket, and the writing of it.
+//! One socket of a running world, with what it has not taken yet and how far it has been read.
 
-use std::io::{self, IoSlice};
-use std::net::{Shutdown, SocketAddr};
-use std::time::Instant;
+use std::io::{self, IoSlice, Read};
 
-use mio::net::TcpStream;
+use mio::event::Source;
+use spmd_core::transport::Inbox;
 
-use super::liveness::Vitals;
+use super::liveness::{Pulse, Tick, Vitals};
 use super::queue::{Queue, Spares};
-use super::reading::Cursor;
-use crate::socket;
+use super::record::{Envelope, Item, Parser};
+use crate::stream::Stream;
 
+/// How much to read before an envelope has said what is coming. It is copied once more than what
+/// follows, which goes straight to the engine.
+const BLIND_READ: usize = 16 << 10;
 /// Up to this length, copying a record's parts together is cheaper than a gathering write.
 const JOIN_UP_TO: usize = 512;
 /// How many chunks of the queue one write offers, which lets the reader start early.
 const CHUNKS_PER_WRITE: usize = 4;
 
 pub(super) struct Link {
-    pub(super) stream: TcpStream,
-    pub(super) address: SocketAddr,
-    pub(super) cursor: Cursor,
-    pub(super) vitals: Vitals,
-    /// What the socket has not taken. The engine's flow control bounds our own frames in it, and
-    /// `reading` those that rank 0 passes on.
+    stream: Stream,
+    parser: Parser,
+    vitals: Vitals,
+    /// What the socket has not taken. The engine's flow control bounds this rank's own frames in
+    /// it, and `relay` those that rank 0 passes on.
     queue: Queue,
-    /// When the queue last stopped being empty.
-    blocked_since: Option<Instant>,
-    /// After a shutdown or a failed write. Reading goes on, to the peer's last byte.
+    /// The socket was shut down, or a write failed. Reading goes on, to the peer's last byte.
     mute: bool,
+    /// Whether the socket may have input.
+    readable: bool,
+    /// The peer has hung up, so the socket will not signal again.
+    hung_up: bool,
+    /// The rank whose frames for this rank came last.
+    last_source: Option<usize>,
+}
+
+/// What a read has brought.
+pub(super) enum Input {
+    Nothing,
+    /// So many bytes are in the buffer, for [`Link::parse`].
+    Buffered(usize),
+    /// Frames went straight to the engine.
+    Delivered,
+    Closed(Option<io::Error>),
+}
+
+/// Reads no further than a limit, and notes whether the socket had that much.
+struct Limited<'a> {
+    stream: &'a Stream,
+    limit: usize,
+    short: bool,
 }
 
 impl Link {
-    pub(super) fn new(stream: TcpStream, address: SocketAddr) -> Self {
-        let (cursor, vitals, queue) = Default::default();
-        Self { stream, address, cursor, vitals, queue, blocked_since: None, mute: false }
+    pub(super) fn new(stream: Stream) -> Self {
+        let (parser, vitals, queue, mute, readable, hung_up, last_source) = Default::default();
+        Self { stream, parser, vitals, queue, mute, readable, hung_up, last_source }
+    }
+
+    pub(super) fn source(&mut self) -> &mut dyn Source {
+        self.stream.source()
+    }
+
+    #[cfg(test)]
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    pub(super) fn into_stream(self) -> Stream {
+        self.stream
     }
 
     pub(super) fn queued(&self) -> usize {
         self.queue.len()
     }
 
-    pub(super) fn blocked_since(&self) -> Option<Instant> {
-        self.blocked_since
+    pub(super) fn is_readable(&self) -> bool {
+        self.readable
+    }
+
+    pub(super) fn last_source(&self) -> Option<usize> {
+        self.last_source
+    }
+
+    /// Notes that the socket has signalled input. Returns whether that is news.
+    pub(super) fn signal(&mut self, hung_up: bool) -> bool {
+        self.hung_up |= hung_up;
+        !std::mem::replace(&mut self.readable, true)
+    }
+
+    /// Has the next tick tell the peer that its frames are moving.
+    pub(super) fn owe_receipt(&mut self) {
+        self.vitals.heard_frames();
+    }
+
+    pub(super) fn tick(&mut self, tick: &Tick) -> Pulse {
+        // A link that is not being read cannot be judged for its silence.
+        if self.readable {
+            self.vitals.heard();
+        }
+        self.vitals.tick(tick)
+    }
+
+    /// Reads once. A long record for `rank` goes straight to `inbox`, if there is one.
+    pub(super) fn read(
+        &mut self,
+        buffer: &mut [u8],
+        rank: usize,
+        inbox: Option<&mut Inbox<'_>>,
+    ) -> Input {
+        let missing = self.parser.body().map_or(0, |body| body.len);
+        let mut stream =
+            Limited { stream: &self.stream, limit: missing.max(BLIND_READ), short: false };
+        let long = self.parser.body().filter(|body| body.dest == rank && missing >= BLIND_READ);
+        let (result, direct) = match long.zip(inbox) {
+            Some((body, inbox)) => (inbox.read(body.source, &mut stream), true),
+            None => (stream.read(buffer), false),
+        };
+        self.readable = self.hung_up || !(stream.short && self.stream.short_read_drains());
+        match result {
+            Ok(0) => Input::Closed(None),
+            Ok(len) if direct => {
+                self.vitals.heard_frames();
+                self.parser.skip(len);
+                self.vitals.heard();
+                Input::Delivered
+            }
+            Ok(len) => {
+                self.vitals.heard();
+                Input::Buffered(len)
+            }
+            Err(why) if why.kind() == io::ErrorKind::WouldBlock => {
+                self.readable = false;
+                Input::Nothing
+            }
+            Err(why) if why.kind() == io::ErrorKind::Interrupted => Input::Nothing,
+            Err(why) => Input::Closed(Some(why)),
+        }
+    }
+
+    /// Takes the next item off the front of bytes that [`read`](Self::read) has buffered.
+    pub(super) fn parse<'a>(&mut self, bytes: &mut &'a [u8], rank: usize) -> Option<Item<'a>> {
+        let item = self.parser.next(bytes)?;
+        if let Item::Frames(envelope, _) = item {
+            self.vitals.heard_frames();
+            self.last_source = (envelope.dest == rank).then_some(envelope.source);
+        }
+        Some(item)
     }
 
     /// Writes what the socket takes, and queues the rest.
     pub(super) fn put(&mut self, parts: [&[u8]; 3], spares: &mut Spares) {
         self.vitals.spoke();
-        let mut written = if self.queue.is_empty() { self.write_parts(parts) } else { 0 };
-        if self.mute {
-            return;
+        let written = if self.queue.is_empty() { self.write_parts(parts) } else { 0 };
+        if !self.mute {
+            self.queue.push_after(written, &parts, spares);
         }
-        for part in parts {
-            self.queue.push(part.get(written..).unwrap_or_default(), spares);
-            written = written.saturating_sub(part.len());
-        }
-        if !self.queue.is_empty() {
-            self.blocked_since.get_or_insert_with(Instant::now);
+    }
+
+    /// Writes a heartbeat to a Unix socket, which takes so few bytes whole or not at all. If it is
+    /// full, the peer has input to wake it anyway.
+    pub(super) fn wake(&mut self, heartbeat: Envelope) {
+        if self.queue.is_empty() {
+            write(&mut self.stream, &[IoSlice::new(&heartbeat.encode())], &mut self.mute);
         }
     }
 
@@ -65,24 +171,22 @@ impl Link {
         let before = self.queue.len();
         while !self.queue.is_empty() {
             let mut pieces = [IoSlice::new(&[]); CHUNKS_PER_WRITE];
-            pieces
-                .iter_mut()
-                .zip(self.queue.pieces())
-                .for_each(|(slot, piece)| *slot = IoSlice::new(piece));
+            for (slot, piece) in pieces.iter_mut().zip(self.queue.pieces()) {
+                *slot = IoSlice::new(piece);
+            }
             match write(&mut self.stream, &pieces, &mut self.mute) {
                 0 if self.mute => self.queue.consume(self.queue.len(), spares),
-                0 => return self.queue.len() < before,
+                0 => break,
                 len => self.queue.consume(len, spares),
             }
         }
-        self.blocked_since = None;
-        before > 0
+        self.queue.len() < before
     }
 
     /// Tells the peer that nothing more will come, once all has been written.
     pub(super) fn finish(&mut self) {
         if self.queue.is_empty() && !std::mem::replace(&mut self.mute, true) {
-            let _ = self.stream.shutdown(Shutdown::Write);
+            self.stream.shut_down();
         }
     }
 
@@ -114,10 +218,19 @@ impl Link {
     }
 }
 
-/// 0 if the socket is full, or takes nothing any more.
-fn write(stream: &mut TcpStream, parts: &[IoSlice<'_>], mute: &mut bool) -> usize {
+impl Read for Limited<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = buffer.len().min(self.limit);
+        let len = self.stream.read(&mut buffer[..wanted])?;
+        self.short = len < wanted;
+        Ok(len)
+    }
+}
+
+/// Returns 0 if the socket is full, or takes nothing any more.
+fn write(stream: &mut Stream, parts: &[IoSlice<'_>], mute: &mut bool) -> usize {
     while !*mute {
-        match socket::write(stream, parts) {
+        match stream.write(parts) {
             Ok(len) => return len,
             Err(why) if why.kind() == io::ErrorKind::WouldBlock => break,
             Err(why) => *mute = why.kind() != io::ErrorKind::Interrupted,

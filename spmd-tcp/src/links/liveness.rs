@@ -3,22 +3,27 @@
 
 use std::time::{Duration, Instant};
 
-use super::Links;
-use super::record::{Ending, Envelope, Kind};
-
 /// How often the links are looked over, at least and at most.
-const LONGEST_TICK: Duration = Duration::from_millis(250);
+pub(super) const LONGEST_TICK: Duration = Duration::from_millis(250);
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// An idle link carries this many heartbeats within the liveness.
 const BEATS: u32 = 8;
 
-pub(super) struct Clock {
-    liveness: Option<Duration>,
-    tick: Duration,
-    last_tick: Instant,
+/// Says when the links are to be looked over.
+pub(super) struct Ticker {
+    liveness: Duration,
+    period: Duration,
+    last: Instant,
 }
 
-/// The signs of life on one link. They are flags, so that the fast path reads no clock for them.
+/// One occasion for looking the links over.
+pub(super) struct Tick {
+    liveness: Duration,
+    period: Duration,
+    elapsed: Duration,
+}
+
+/// The signs of life on one link. They are flags, so that reading and writing need no clock.
 #[derive(Default)]
 pub(super) struct Vitals {
     heard: bool,
@@ -28,19 +33,30 @@ pub(super) struct Vitals {
     own_silence: Duration,
 }
 
-impl Clock {
-    pub(super) fn new(liveness: Option<Duration>) -> Self {
-        let tick = liveness
-            .map_or(LONGEST_TICK, |liveness| (liveness / BEATS).clamp(SHORTEST_TICK, LONGEST_TICK));
-        Self { liveness, tick, last_tick: Instant::now() }
-    }
+/// What a tick finds of one link.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Pulse {
+    Fine,
+    HeartbeatDue,
+    ReceiptDue,
+    /// The peer has given no sign of life for longer than the liveness.
+    Silent,
+}
 
-    pub(super) fn liveness(&self) -> Duration {
-        self.liveness.unwrap_or(Duration::MAX)
+impl Ticker {
+    pub(super) fn new(liveness: Duration, now: Instant) -> Self {
+        Self { liveness, period: (liveness / BEATS).clamp(SHORTEST_TICK, LONGEST_TICK), last: now }
     }
 
     pub(super) fn until_tick(&self, now: Instant) -> Duration {
-        (self.last_tick + self.tick).saturating_duration_since(now)
+        (self.last + self.period).saturating_duration_since(now)
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) -> Tick {
+        // Time in which this process did not run is no evidence against a peer, which may have been
+        // stopped with it.
+        let elapsed = (now - std::mem::replace(&mut self.last, now)).min(2 * self.period);
+        Tick { liveness: self.liveness, period: self.period, elapsed }
     }
 }
 
@@ -56,53 +72,53 @@ impl Vitals {
     pub(super) fn spoke(&mut self) {
         self.spoke = true;
     }
-}
 
-impl Links {
-    /// The links that rank 0 has stopped reading for this peer's sake are moving too, and a rank
-    /// that is closing one of them needs to hear so.
-    pub(super) fn take_receipt(&mut self, peer: usize) {
-        self.progressed = true;
-        for &source in &self.readable {
-            if let Some(link) = self.links[source].as_mut().filter(|link| link.cursor.feeds(peer)) {
-                link.vitals.heard_frames();
-            }
+    pub(super) fn tick(&mut self, tick: &Tick) -> Pulse {
+        let since = |event: &mut bool, silence: Duration| match std::mem::take(event) {
+            true => Duration::ZERO,
+            false => silence + tick.elapsed,
+        };
+        self.silence = since(&mut self.heard, self.silence);
+        self.own_silence = since(&mut self.spoke, self.own_silence);
+        // The peer may have run for a while after its last heartbeat.
+        if self.silence > tick.liveness.saturating_add(2 * tick.period) {
+            Pulse::Silent
+        } else if std::mem::take(&mut self.heard_frames) {
+            Pulse::ReceiptDue
+        } else if self.own_silence + tick.period >= tick.liveness / BEATS {
+            Pulse::HeartbeatDue
+        } else {
+            Pulse::Fine
         }
     }
+}
 
-    /// Sends the heartbeats that are due, and ends the links that have been silent for too long.
-    pub(super) fn tick(&mut self, now: Instant) {
-        // Time in which this process did not run is no evidence against a peer, which may have been
-        // stopped with it.
-        let elapsed = (now - self.clock.last_tick).min(2 * self.clock.tick);
-        let (liveness, tick) = (self.clock.liveness(), self.clock.tick);
-        self.clock.last_tick = now;
-        for peer in 0..self.links.len() {
-            let Some(link) = &mut self.links[peer] else { continue };
-            let (unread, idle) = (link.cursor.may_have_input(), link.queued() == 0);
-            let vitals = &mut link.vitals;
-            let since = |event: bool, silence: Duration| {
-                if event { Duration::ZERO } else { silence + elapsed }
-            };
-            vitals.silence = since(std::mem::take(&mut vitals.heard) || unread, vitals.silence);
-            vitals.own_silence = since(std::mem::take(&mut vitals.spoke), vitals.own_silence);
-            // The peer may have run for a while after its last heartbeat.
-            if vitals.silence > liveness.saturating_add(2 * tick) {
-                self.end(peer, Ending::Silent, None);
-                continue;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What ticks that are `apart` find of a link that is never heard, with a liveness of 8 s.
+    fn pulses(apart: Duration) -> impl Iterator<Item = Pulse> {
+        let (start, mut vitals) = (Instant::now(), Vitals::default());
+        let mut ticker = Ticker::new(Duration::from_secs(8), start);
+        (1..).map(move |count| {
+            let pulse = vitals.tick(&ticker.tick(start + apart * count));
+            if pulse == Pulse::HeartbeatDue {
+                vitals.spoke();
             }
-            let kind = match std::mem::take(&mut vitals.heard_frames) {
-                true => Kind::Receipt,
-                false if vitals.own_silence + tick >= liveness / BEATS => Kind::Heartbeat,
-                false => continue,
-            };
-            if idle {
-                self.put(
-                    peer,
-                    Envelope { kind, len: 0, source: self.routes.rank, dest: peer },
-                    [&[], &[]],
-                );
-            }
-        }
+            pulse
+        })
+    }
+
+    #[test]
+    fn a_peer_is_silent_soon_after_the_liveness_and_hears_enough_heartbeats_until_then() {
+        let before = Vec::from_iter(pulses(LONGEST_TICK).take_while(|p| *p != Pulse::Silent));
+        assert_eq!(LONGEST_TICK * before.len() as u32, Duration::from_millis(8500));
+        assert!(before.iter().filter(|&pulse| *pulse == Pulse::HeartbeatDue).count() >= 8);
+    }
+
+    #[test]
+    fn time_in_which_this_process_was_stopped_counts_for_little() {
+        assert!(pulses(Duration::from_secs(3600)).take(10).all(|pulse| pulse != Pulse::Silent));
     }
 }

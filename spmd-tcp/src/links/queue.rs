@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 const CHUNK: usize = 64 << 10;
-/// Two windows' worth.
+/// Twice what the engine lets a collective run ahead of its receiver.
 const SPARE_CHUNKS: usize = 64;
 
 #[derive(Default)]
@@ -43,6 +43,30 @@ impl Queue {
         }
     }
 
+    /// Appends all but the first `skip` bytes of the parts.
+    #[inline(never)]
+    pub(super) fn push_after(&mut self, mut skip: usize, parts: &[&[u8]], spares: &mut Spares) {
+        for part in parts {
+            self.push(part.get(skip..).unwrap_or_default(), spares);
+            skip = skip.saturating_sub(part.len());
+        }
+    }
+
+    /// Offers the contents to `take` piece by piece, until it takes less than it was offered.
+    pub(super) fn drain_with(
+        &mut self,
+        spares: &mut Spares,
+        mut take: impl FnMut(&[u8], &mut Spares) -> usize,
+    ) {
+        while let Some(piece) = self.chunks.front().map(|chunk| &chunk[self.start..]) {
+            let (offered, taken) = (piece.len(), take(piece, spares));
+            self.consume(taken, spares);
+            if taken < offered {
+                return;
+            }
+        }
+    }
+
     /// The contents, oldest first.
     pub(super) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         let mut start = self.start;
@@ -60,5 +84,24 @@ impl Queue {
                 spares.0.push(chunk);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_come_out_as_they_went_in_and_an_empty_queue_holds_no_memory() {
+        let (mut queue, spares) = (Queue::default(), &mut Spares::default());
+        let (bytes, mut out) = (Vec::from_iter((0..5 * CHUNK).map(|i| (i % 251) as u8)), vec![]);
+        queue.push_after(70, &[&bytes[..64], &bytes[64..]], spares);
+        while !queue.is_empty() {
+            queue.drain_with(spares, |piece, _| {
+                out.extend_from_slice(&piece[..piece.len().min(50_000)]);
+                piece.len().min(50_000)
+            });
+        }
+        assert!(out == bytes[70..] && queue.chunks.is_empty());
     }
 }

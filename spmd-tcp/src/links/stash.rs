@@ -9,9 +9,9 @@ use super::queue::{Queue, Spares};
 
 pub(super) struct Stash {
     frames: BTreeMap<usize, Queue>,
-    /// For each source.
+    /// How many bytes are kept for each source. An honest peer's credit keeps it below that.
     limit: u64,
-    /// One for each peer at most.
+    /// The peers whose links have ended, each once, and why.
     ends: Vec<(usize, String)>,
     failure: Option<Error>,
 }
@@ -21,6 +21,7 @@ impl Stash {
         Self { frames: BTreeMap::new(), limit, ends: Vec::new(), failure: None }
     }
 
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.frames.is_empty() && self.ends.is_empty() && self.failure.is_none()
     }
@@ -47,16 +48,44 @@ impl Stash {
     /// Frames go first, because one of them may say why a link ended.
     pub(super) fn hand_over(&mut self, inbox: &mut Inbox<'_>, spares: &mut Spares) -> Result<()> {
         while let Some((source, mut queue)) = self.frames.pop_first() {
-            while !queue.is_empty() {
-                let piece = queue.pieces().next().unwrap_or_default();
+            queue.drain_with(spares, |piece, _| {
                 inbox.bytes(source, piece);
-                let len = piece.len();
-                queue.consume(len, spares);
-            }
+                piece.len()
+            });
         }
         for (peer, why) in self.ends.drain(..) {
             inbox.ended(peer, why);
         }
-        self.failure.take().map_or(Ok(()), Err)
+        self.take_failure().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spmd_core::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn each_source_has_its_own_limit() {
+        let mut stash = Stash::new(10);
+        stash.keep(1, &[0; 11], &mut Spares::default());
+        stash.keep(2, &[0; 10], &mut Spares::default());
+        assert_eq!([1, 2, 3].map(|source| stash.is_full(source)), [true, false, false]);
+    }
+
+    #[test]
+    fn the_first_failure_is_kept_and_hides_later_ends() {
+        let mut stash = Stash::new(0);
+        stash.ended(1, "before".into());
+        stash.fail(Error::new(ErrorKind::Protocol, "first"));
+        stash.ended(2, "after".into());
+        stash.fail(Error::new(ErrorKind::Lost, "second"));
+        assert_eq!(stash.ends, [(1, "before".into())]);
+        assert_eq!(stash.take_failure().unwrap().kind(), ErrorKind::Protocol);
     }
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::WATCHDOG;
 
-pub(crate) const VERSION: u32 = spmd_core::transport::WIRE_VERSION << 16 | 1;
+pub(crate) const VERSION: u32 = spmd_core::transport::WIRE_VERSION << 16 | 2;
 pub(crate) const NONCE: [u8; 16] = [7; 16];
 
 /// The tags of the messages of joining.

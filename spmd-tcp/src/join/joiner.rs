@@ -5,55 +5,64 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use log::{debug, info};
+use mio::net::TcpStream;
 use spmd_core::{Error, ErrorKind, Result};
 
-use super::lobby::{End, Event, Id, Lobby};
-use super::mesh::Mesh;
-use super::{Timer, broken, lost};
+use super::errors::{broken, lost, out_of_turn, timed_out};
+use super::mesh::{self, Built};
+use super::pending::{End, Event, Id, Pending};
+use super::sharing::log_links;
+use crate::clock::{LONGEST_NAP, Timer};
 use crate::config::invalid;
 use crate::handshake::{Claim, Key, MAX_RANKS, Message, Roll, Welcome, digest};
+use crate::host::Host;
 use crate::links::{Links, Routes};
+use crate::stream::Stream;
 use crate::{Config, socket};
 
-/// The pause between attempts doubles from the first to the second. Ranks that were started
-/// together are only a moment apart.
+/// The pause between attempts doubles from this. Ranks that were started together are only a
+/// moment apart.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// How long one address may keep a joiner from trying the next: in connecting, which allows for one
 /// lost packet, and in the handshake.
 const CONNECT_TIME: Duration = Duration::from_millis(2500);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
-pub(super) struct Guest<'a> {
-    pub(super) config: &'a Config,
-    pub(super) lobby: Lobby,
-    pub(super) key: Key,
-    pub(super) timer: Timer,
+struct Joiner<'a> {
+    config: &'a Config,
+    pending: Pending,
+    key: Key,
+    timer: Timer,
 }
 
-pub(crate) fn as_guest(addr: &impl ToSocketAddrs, config: &Config) -> Result<Links> {
-    let (key, timer) =
-        (Key::new(config.secret.as_deref()), Timer::new(config.options.get_timeout()));
-    let mut guest = Guest { config, lobby: Lobby::new()?, key, timer };
-    let host = guest.reach_host(addr)?;
-    let welcome = guest.await_welcome(host)?;
-    let Welcome { rank, size, .. } = welcome;
-    let (mut connections, routes) = match welcome.mesh {
-        true => Mesh::build(&mut guest, host, &welcome)?,
-        false => (Vec::new(), Routes::star(rank, size)),
+pub(crate) fn as_joiner(addr: &impl ToSocketAddrs, config: &Config) -> Result<(Links, Host)> {
+    let (pending, key) = (Pending::new()?, Key::new(config.secret.as_deref()));
+    let mut joiner = Joiner { config, timer: pending.timer(config.timeout()), pending, key };
+    let root = joiner.reach_root(addr)?;
+    let welcome = joiner.await_welcome(root)?;
+    let (Welcome { rank, size, .. }, Joiner { mut pending, key, .. }) = (welcome, joiner);
+    let (own_address, root_address) = pending.addresses(root).map_err(|why| lost(0, why))?;
+    let host = Host::of_joiner(own_address, root_address);
+    let Built { mut joints, local, routes } = match welcome.mesh {
+        true => mesh::build(&mut pending, root, &welcome, config, &key, host)?,
+        false => Built { joints: Vec::new(), local: None, routes: Routes::star(rank, size) },
     };
-    connections.extend(guest.lobby.take(host).map(|connection| (0, connection)));
-    info!("rank {rank} of {size} has joined, and has direct links to {} ranks", connections.len());
-    Links::new(guest.lobby.into_poll(), connections, routes, welcome.liveness, &config.options)
+    if joints.iter().all(|joint| joint.peer != 0) {
+        joints.extend(pending.take(root).map(|connection| connection.into_joint(0)));
+    }
+    log_links(rank, size, &joints, config.shared_memory);
+    let poll = pending.into_poll();
+    Ok((Links::new(poll, joints, local, routes, welcome.liveness, &config.options)?, host))
 }
 
-impl Guest<'_> {
+impl Joiner<'_> {
     /// Dials until rank 0 has admitted this rank.
-    fn reach_host(&mut self, addr: &impl ToSocketAddrs) -> Result<Id> {
+    fn reach_root(&mut self, addr: &impl ToSocketAddrs) -> Result<Id> {
         let (mut pause, mut trouble) = (FIRST_PAUSE, String::new());
         loop {
             // The name may resolve only later, or differently.
-            let troubles = match addr.to_socket_addrs().map(Vec::from_iter) {
+            let resolve = || addr.to_socket_addrs().map(Vec::from_iter);
+            let troubles = match self.pending.clock().count(resolve) {
                 Err(why) if why.kind() == io::ErrorKind::InvalidInput => {
                     return Err(socket::malformed_address(&why));
                 }
@@ -63,12 +72,13 @@ impl Guest<'_> {
                 }
                 Ok(addresses) => {
                     let mut troubles = Vec::new();
-                    for address in addresses {
-                        match self.knock(address)? {
+                    for &address in &addresses {
+                        match self.try_address(address)? {
                             Ok(id) => return Ok(id),
                             Err(why) => troubles.push(format!("{address}: {why}")),
                         }
                     }
+                    socket::check_loopback(&addresses)?;
                     troubles
                 }
             };
@@ -78,36 +88,43 @@ impl Guest<'_> {
                 info!("waiting for rank 0: {trouble}");
             }
             std::thread::sleep(pause.min(self.timer.rest()));
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = LONGEST_NAP.min(pause * 2);
             if self.timer.expired() {
-                return Err(self
-                    .timer
-                    .error(0, format_args!("rank 0 cannot be reached: {trouble}")));
+                let what = format_args!("rank 0 cannot be reached: {trouble}");
+                return Err(timed_out(&self.timer, 0, what));
             }
         }
     }
 
-    /// One attempt. The inner error is worth another.
-    fn knock(&mut self, address: SocketAddr) -> Result<Result<Id, io::Error>> {
+    /// Makes one attempt. The inner error is one that is worth another attempt.
+    fn try_address(&mut self, address: SocketAddr) -> Result<Result<Id, io::Error>> {
         if address.port() == 0 {
             return Err(invalid(format_args!(
                 "rank 0 cannot be at {address}; give the port that it listens on"
             )));
         }
-        let stream =
-            match socket::connect(address, self.timer.rest().clamp(FIRST_PAUSE, CONNECT_TIME)) {
-                Err(why) if socket::is_out_of_descriptors(&why) => {
-                    return Err(socket::refused(format_args!("cannot dial {address}"), &why));
-                }
-                Err(why) => return Ok(Err(why)),
-                Ok(stream) => stream,
-            };
+        let stream = match TcpStream::connect(address) {
+            Err(why) if socket::is_out_of_descriptors(&why) => {
+                return Err(socket::refused(format_args!("cannot dial {address}"), &why));
+            }
+            Err(why) => return Ok(Err(why)),
+            Ok(stream) => Stream::Tcp(stream, address),
+        };
         let Config { rank, size, .. } = *self.config;
         let claim = Claim { job: digest(&self.config.job), rank, size, dest: 0 };
-        let id = self.lobby.dial(stream, address, &self.key, claim)?;
-        let attempt = Timer::new(Some(self.timer.rest().min(HANDSHAKE_TIME)));
-        while !attempt.expired() {
-            match self.lobby.next(attempt.rest())? {
+        let id = self.pending.dial(stream, &self.key, claim)?;
+        let [connecting, answering] = [CONNECT_TIME, HANDSHAKE_TIME]
+            .map(|limit| self.pending.timer(self.timer.rest().clamp(FIRST_PAUSE, limit)));
+        loop {
+            let (timer, trouble) = match self.pending.get(id) {
+                Some(link) if link.is_connecting() => (&connecting, "connection timed out"),
+                _ => (&answering, "it accepts connections, but does not answer"),
+            };
+            if timer.expired() {
+                self.pending.take(id);
+                return Ok(Err(io::Error::other(trouble)));
+            }
+            match self.pending.next(timer.rest())? {
                 Some(Event::Admitted(_)) => {
                     debug!("rank 0 at {address} has admitted this rank");
                     return Ok(Ok(id));
@@ -126,17 +143,15 @@ impl Guest<'_> {
                 _ => {}
             }
         }
-        self.lobby.take(id);
-        Ok(Err(io::Error::other("it accepts connections, but does not answer")))
     }
 
-    fn await_welcome(&mut self, host: Id) -> Result<Welcome> {
+    fn await_welcome(&mut self, root: Id) -> Result<Welcome> {
         let missing = "rank 0 has admitted this rank, but not started the world".into();
         let mut roll = Roll { arrivals: 0, culprit: 0, missing };
         self.timer.restart();
         while !self.timer.expired() {
-            let event = self.lobby.next(self.timer.rest())?;
-            match event.map(|event| from_host(host, event)).transpose()? {
+            let event = self.pending.next(self.timer.rest())?;
+            match event.map(|event| event.unless_root_gave_up(root)).transpose()? {
                 Some(Event::Message(_, Message::Roll(news))) => {
                     if news.arrivals > roll.arrivals {
                         self.timer.restart();
@@ -144,11 +159,14 @@ impl Guest<'_> {
                     roll = news;
                 }
                 Some(Event::Message(_, Message::Welcome(welcome))) => return self.check(welcome),
-                Some(_) => return Err(broken(0, "a message out of turn")),
+                Some(_) => return Err(out_of_turn(0)),
                 None => {}
             }
         }
-        Err(self.timer.error(roll.culprit, roll.missing))
+        // Rank 0 would otherwise take this rank for dead, and blame it instead of the missing one.
+        let error = timed_out(&self.timer, roll.culprit, roll.missing);
+        self.pending.say_farewell(&[root], &Message::Abort(error.clone()));
+        Err(error)
     }
 
     fn check(&self, welcome: Welcome) -> Result<Welcome> {
@@ -159,15 +177,5 @@ impl Guest<'_> {
             return Ok(welcome);
         }
         Err(broken(0, format_args!("a welcome that makes this joiner rank {rank} of {size}")))
-    }
-}
-
-/// Turns the events by which rank 0 ends the start into their errors.
-pub(super) fn from_host(host: Id, event: Event) -> Result<Event> {
-    match event {
-        Event::Message(id, Message::Abort(error)) if id == host => Err(error),
-        Event::Ended(id, End::Nonsense) if id == host => Err(broken(0, "a malformed message")),
-        Event::Ended(id, end) if id == host => Err(lost(0, end)),
-        other => Ok(other),
     }
 }
