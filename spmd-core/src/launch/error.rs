@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt::{self, Display};
 
-use crate::{BoxError, Error};
+use crate::{BoxError, Error, ErrorKind};
 
 /// The most different errors, and the most ranks for one of them, that the text shows.
 const SHOWN: usize = 8;
@@ -30,7 +30,7 @@ enum Role {
     Start,
     /// The rank's own error or panic.
     Own { panicked: bool },
-    /// It came after the rank was told of this failure of the world.
+    /// The rank's error came after a call had returned this failure of the world.
     After(Error),
 }
 
@@ -56,6 +56,16 @@ impl LaunchError {
     /// rank is to blame, as in a deadlock.
     pub fn culprit(&self) -> Option<usize> {
         self.first().and_then(RankFailure::culprit)
+    }
+
+    /// The kind of the cause, if that is an [`Error`] or has one in its `source()` chain. `None` for
+    /// a rank's own panic, or an error of the program's that does not come from spmd.
+    pub fn kind(&self) -> Option<ErrorKind> {
+        let first = self.first()?;
+        match &first.role {
+            Role::After(cause) => Some(cause.kind()),
+            _ => sources(first.error()).find_map(|error| error.downcast_ref()).map(Error::kind),
+        }
     }
 
     pub(super) fn of(mut failures: Vec<RankFailure>) -> Self {
@@ -90,9 +100,9 @@ impl RankFailure {
 
     fn culprit(&self) -> Option<usize> {
         match &self.role {
-            Role::Start => self.error.downcast_ref().and_then(Error::culprit),
+            Role::Start => self.error.downcast_ref().and_then(responsible_rank),
             Role::Own { .. } => Some(self.rank),
-            Role::After(cause) => cause.culprit().or(cause.origin()),
+            Role::After(cause) => responsible_rank(cause),
         }
     }
 
@@ -119,7 +129,7 @@ impl RankFailure {
 impl Display for LaunchError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(first) = self.first() else { return Ok(()) };
-        // Ranks that failed for themselves, gathered by what they say.
+        // The ranks that failed for reasons of their own are grouped by the text of their errors.
         let mut causes = vec![(first, chain(first.error()), vec![first.rank])];
         let mut followers = Vec::new();
         for failure in self.failures.iter().filter(|failure| failure.rank != first.rank) {
@@ -153,14 +163,13 @@ impl fmt::Debug for LaunchError {
     }
 }
 
-/// It has no `source`, because its text already holds the cause's whole chain.
+/// A `LaunchError` has no `source`, because its text already holds the cause's whole chain.
 impl StdError for LaunchError {}
 
 /// An error and its sources, on one line.
 pub(super) fn chain(error: &(dyn StdError + 'static)) -> String {
     let mut text = error.to_string();
-    // The bound is for an error that is its own source.
-    for source in std::iter::successors(error.source(), |error| (*error).source()).take(32) {
+    for source in sources(error).skip(1) {
         let source = source.to_string();
         if !text.ends_with(&source) {
             text = format!("{text}: {source}");
@@ -169,6 +178,20 @@ pub(super) fn chain(error: &(dyn StdError + 'static)) -> String {
     text
 }
 
+/// An error, its source, that one's source, and so on.
+fn sources<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    // The bound is for an error that is its own source.
+    std::iter::successors(Some(error), |error| (*error).source()).take(33)
+}
+
+/// An error's culprit or, for the kinds that have none, the rank that made the mistake.
+fn responsible_rank(error: &Error) -> Option<usize> {
+    error.culprit().or(error.origin())
+}
+
+/// Shows a list of ranks, as in "ranks 1, 2 and 5".
 struct Ranks<'a>(&'a [usize]);
 
 impl Display for Ranks<'_> {
