@@ -16,8 +16,9 @@
 //! `srun` or `torchrun`, with the same answers bit for bit.
 //!
 //! [`World`] has every call, and [`op`] the operators. [`run()`] chooses the backend from the
-//! environment; `mem::launch`, `tcp::listen` and `tcp::join` choose it in code. A dead, stuck or
-//! mistaken rank is an [`Error`] that names it.
+//! environment, and so does [`init`], which returns a world to keep in a struct. `mem::launch`,
+//! `tcp::listen` and `tcp::join` choose it in code. A dead, stuck or mistaken rank is an [`Error`]
+//! that names it.
 //!
 //! | Feature | Default | Gives |
 //! |---|---|---|
@@ -33,7 +34,7 @@
 mod env;
 mod run;
 
-pub use run::{AnyTransport, run, run_with};
+pub use run::{AnyTransport, init, run, run_collect, run_with};
 pub use spmd_core::{
     BoxError, Error, ErrorKind, Group, LaunchError, Options, RankFailure, Result, Status,
     Transport, World, launch, op, transport,
@@ -45,7 +46,7 @@ pub use spmd_mem as mem;
 #[doc(inline)]
 pub use spmd_tcp as tcp;
 
-// Its contents depend on the features, and these must not.
+// The contents of `AnyTransport` depend on the features, but the traits that it has must not.
 static_assertions::assert_impl_all!(AnyTransport: Transport, Send, Sync);
 
 /// Runs the code in the manual as tests.

@@ -193,19 +193,20 @@ mod processes {
     }
 
     #[test]
-    fn a_rank_of_an_earlier_attempt_is_refused_and_the_world_still_forms() {
+    fn torchruns_ranks_are_told_apart_by_their_run_and_not_by_their_restarts() {
         program(greet);
         let job = Job::new(2, "localhost");
-        let torchrun = |rank, attempt| {
+        // Each agent counts restarts for itself.
+        let torchrun = |rank, run| {
             start(&format!(
-                "{};TORCHELASTIC_RUN_ID=none;RANK={rank};WORLD_SIZE=2;\
-                 TORCHELASTIC_RESTART_COUNT={attempt}",
+                "{};TORCHELASTIC_RUN_ID={run};RANK={rank};WORLD_SIZE=2;\
+                 TORCHELASTIC_RESTART_COUNT={rank}",
                 job.variables
             ))
         };
-        let first = torchrun(0, 1);
-        assert_failed(torchrun(1, 0), "job");
-        assert_greeted([first, torchrun(1, 1)], 2);
+        let first = torchrun(0, "ours");
+        assert_failed(torchrun(1, "theirs"), "job");
+        assert_greeted([first, torchrun(1, "ours")], 2);
     }
 }
 

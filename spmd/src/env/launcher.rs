@@ -1,204 +1,202 @@
-//! Which launcher started this process, and as which rank.
+//! The launchers that spmd knows, and which of them started this process.
+//!
+//! A launcher passes its own environment on, so a process may have the variables of several. The
+//! innermost launcher is the one whose variables appear last on the way from the process's oldest
+//! ancestor down to itself.
 
 use std::fmt;
 
-use spmd_core::Result;
-
-use super::{Env, invalid, procfs};
-
-/// This process's place in a job of processes.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Place {
-    pub(crate) launcher: Launcher,
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
-}
+use super::procfs::Process;
+use super::slurm;
+use super::variables::Env;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Launcher {
-    /// Our own variables: `spmd run`, Kubernetes, or a user's script.
-    Spmd,
+    /// The command `spmd run`.
+    SpmdRun,
+    /// A user's script or a Kubernetes manifest, which sets the same variables as `spmd run`.
+    ByHand,
     Torchrun,
     OpenMpi,
-    /// MPICH's Hydra, or `srun --mpi=pmi2`.
+    /// MPICH's Hydra, and launchers that work like it.
     Pmi,
+    /// `srun --mpi=pmi2`.
+    SrunPmi,
     Srun,
+    /// Kubeflow and others that set PyTorch's variables without being torchrun.
+    PyTorch,
+    /// A launcher that gives a rank in this variable, but no size and no way to find rank 0.
+    RankOnly(&'static str),
 }
 
-impl Place {
-    /// `None` if this process was started alone.
-    pub(crate) fn read(env: &Env) -> Result<Option<Self>> {
-        let Some(launcher) = Launcher::detect(env)? else { return Ok(None) };
-        let (rank_name, size_name) = launcher.variables();
-        let missing = |name| invalid(format_args!("{name} is not set, though {launcher} needs it"));
-        let rank = env.number(rank_name)?.ok_or_else(|| missing(rank_name))?;
-        let size = env.count(size_name)?.ok_or_else(|| missing(size_name))?;
-        if rank >= size {
-            return Err(invalid(format_args!(
-                "{rank_name} is {rank}, but {size_name} is {size}, and ranks count from 0"
-            )));
-        }
-        Ok(Some(Self { launcher, rank, size }))
+use Launcher::*;
+
+/// The order of preference where the ancestors do not show which launcher is the innermost.
+const ORDER: [Launcher; 13] = [
+    SpmdRun,
+    ByHand,
+    Torchrun,
+    OpenMpi,
+    Pmi,
+    SrunPmi,
+    Srun,
+    PyTorch,
+    RankOnly("PMI_RANK"),
+    RankOnly("PMIX_RANK"),
+    RankOnly("PALS_RANKID"),
+    RankOnly("FLUX_TASK_RANK"),
+    RankOnly("JSM_NAMESPACE_RANK"),
+];
+
+const SLURM_DAEMON: &str = "slurmstepd";
+const HYDRA_DAEMON: &str = "hydra_pmi_proxy";
+
+impl Launcher {
+    /// The launchers whose variables are set, in order of preference.
+    pub(super) fn candidates(env: &Env) -> Vec<Self> {
+        let in_step = slurm::runs_in_every_task(env);
+        let slurms_pmi = slurm::provides_pmi(env);
+        let is_set = |launcher: &Self| match *launcher {
+            SpmdRun => env.has("SPMD_RANK") && env.has("SPMD_INTERNAL_REPORTS"),
+            ByHand => env.has("SPMD_RANK") && !env.has("SPMD_INTERNAL_REPORTS"),
+            Torchrun => env.has("TORCHELASTIC_RUN_ID"),
+            OpenMpi => env.has("OMPI_COMM_WORLD_RANK"),
+            Pmi if env.has("PMI_RANK") => {
+                env.has("PMI_SIZE") && (env.has("MPI_LOCALNRANKS") || !slurms_pmi)
+            }
+            Pmi => env.has("PMI_PORT") && env.has("PMI_ID"),
+            // Some sites' `srun` sets PMI's rank and size, but offers no socket.
+            SrunPmi => in_step && slurms_pmi && env.has("PMI_FD"),
+            Srun => in_step,
+            PyTorch => {
+                ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"].iter().all(|n| env.has(n))
+                    && !launcher.started_one(env)
+            }
+            RankOnly("PMI_RANK") => env.has("PMI_RANK") && !env.has("PMI_SIZE"),
+            RankOnly(variable) => env.has(variable),
+        };
+        ORDER.into_iter().filter(is_set).collect()
     }
 
-    /// What all ranks of this job have in common, and other jobs do not, as far as variables tell.
-    pub(crate) fn job(&self, env: &Env) -> String {
-        let names: &[_] = match self.launcher {
-            Launcher::Spmd | Launcher::Pmi => &[],
-            Launcher::Torchrun => {
-                &["TORCHELASTIC_RUN_ID", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"]
+    /// The candidate that started this process. `None` if the variables of all were only carried
+    /// along, as they are into a batch script that a rank submits.
+    pub(super) fn choose(candidates: &[Self], env: &Env, ancestors: &[Process]) -> Option<Self> {
+        let preferred = *candidates.first()?;
+        let first_that =
+            |test: &dyn Fn(Self) -> bool| candidates.iter().copied().find(|&l| test(l));
+        for ancestor in ancestors {
+            let is_new = |launcher: Self| !launcher.same_rank(env, &ancestor.env);
+            // These two daemons are handed the environment for their tasks, so every variable looks
+            // new below them. Only those that a wrapper can have set before its `exec` may be.
+            let innermost = match ancestor.name.as_str() {
+                SLURM_DAEMON => {
+                    return first_that(&|l| matches!(l, ByHand | SrunPmi | Srun | PyTorch));
+                }
+                HYDRA_DAEMON => first_that(&|l| l == Pmi || (l == ByHand && is_new(l))),
+                _ => first_that(&is_new),
+            };
+            if let Some(innermost) = innermost {
+                return Some(if innermost.only_wraps(preferred, env) {
+                    preferred
+                } else {
+                    innermost
+                });
             }
+        }
+        Some(preferred)
+    }
+
+    /// The name of the variable with the rank.
+    pub(crate) fn rank_variable(self) -> &'static str {
+        match self {
+            SpmdRun | ByHand => "SPMD_RANK",
+            Torchrun | PyTorch => "RANK",
+            OpenMpi => "OMPI_COMM_WORLD_RANK",
+            Pmi | SrunPmi => "PMI_RANK",
+            Srun => "SLURM_PROCID",
+            RankOnly(variable) => variable,
+        }
+    }
+
+    pub(super) fn size_variable(self) -> &'static str {
+        match self {
+            SpmdRun | ByHand | RankOnly(_) => "SPMD_SIZE",
+            Torchrun | PyTorch => "WORLD_SIZE",
+            OpenMpi => "OMPI_COMM_WORLD_SIZE",
+            Pmi | SrunPmi => "PMI_SIZE",
+            Srun => "SLURM_STEP_NUM_TASKS",
+        }
+    }
+
+    /// The name of the variable with the number of ranks on this host.
+    pub(crate) fn local_size_variable(self) -> Option<&'static str> {
+        match self {
+            Torchrun | PyTorch => Some("LOCAL_WORLD_SIZE"),
+            OpenMpi => Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
+            Pmi => Some("MPI_LOCALNRANKS"),
+            SpmdRun | ByHand | SrunPmi | Srun | RankOnly(_) => None,
+        }
+    }
+
+    /// A name that all ranks of the job have and other jobs lack, as far as the variables tell.
+    pub(crate) fn job(self, env: &Env) -> String {
+        let names: &[_] = match self {
+            SpmdRun | ByHand | Pmi => &[],
+            // Each of torchrun's agents counts restarts for itself, so the count cannot be used.
+            Torchrun => &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
+            PyTorch => &["MASTER_PORT"],
             // Open MPI 4 makes its namespace from only 16 bits, so add the address of `mpirun`.
-            Launcher::OpenMpi => &["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"],
-            Launcher::Srun => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+            OpenMpi => &["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"],
+            SrunPmi | Srun => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+            RankOnly("PMIX_RANK") => &["PMIX_NAMESPACE"],
+            RankOnly(_) => &[],
         };
         names.iter().filter_map(|name| env.text(name)).collect::<Vec<_>>().join(" ")
     }
-}
 
-impl Launcher {
-    /// The innermost launcher, since each may be started by one further down this list, and passes
-    /// that one's variables on.
-    fn detect(env: &Env) -> Result<Option<Self>> {
-        let set = |name| env.text(name).is_some();
-        Ok(Some(if set("SPMD_RANK") {
-            Self::Spmd
-        } else if set("TORCHELASTIC_RUN_ID") {
-            Self::Torchrun
-        } else if set("OMPI_COMM_WORLD_RANK") {
-            Self::OpenMpi
-        } else if set("PMI_RANK") {
-            Self::Pmi
-        } else if set("PMI_PORT") && set("PMI_ID") {
-            return Err(invalid(
-                "PMI_PORT is set, but not PMI_RANK; start mpiexec without -pmi-port",
-            ));
-        } else if in_slurm_step(env) {
-            Self::Srun
-        } else if set("SPMD_SIZE") && set("SPMD_ADDR") {
-            return Err(invalid(
-                "SPMD_SIZE and SPMD_ADDR are set, but not SPMD_RANK; set it to this process's \
-                 rank, or unset SPMD_ADDR to run on threads",
-            ));
-        } else {
-            return Ok(None);
-        }))
+    /// Whether this launcher gives the same rank of the same job in both environments.
+    pub(super) fn same_rank(self, ours: &Env, theirs: &Env) -> bool {
+        let same = |name| ours.text(name) == theirs.text(name);
+        same(self.rank_variable())
+            && self.job(ours) == self.job(theirs)
+            && (self != SpmdRun || same("SPMD_INTERNAL_REPORTS"))
     }
 
-    /// The names of the rank and of the size.
-    pub(crate) fn variables(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Spmd => ("SPMD_RANK", "SPMD_SIZE"),
-            Self::Torchrun => ("RANK", "WORLD_SIZE"),
-            Self::OpenMpi => ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-            Self::Pmi => ("PMI_RANK", "PMI_SIZE"),
-            Self::Srun => ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-        }
+    /// Whether a process is this launcher's own, with the ranks of its host as its children.
+    pub(super) fn is_daemon(self, process: &Process) -> bool {
+        let names: &[_] = match self {
+            Torchrun => &["pt_elastic", "torchrun"],
+            OpenMpi => &["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"],
+            Pmi => &[HYDRA_DAEMON],
+            SrunPmi | Srun => &[SLURM_DAEMON],
+            SpmdRun | ByHand | PyTorch | RankOnly(_) => &[],
+        };
+        // Debian adds a suffix, as in `mpirun.openmpi`.
+        names.contains(&process.name.trim_end_matches(".openmpi"))
+    }
+
+    pub(super) fn started_one(self, env: &Env) -> bool {
+        !matches!(self, RankOnly(_)) && env.count(self.size_variable()).is_ok_and(|n| n == Some(1))
+    }
+
+    /// Whether this launcher stands between `outer` and its rank without starting a job: it has
+    /// started a single process, or it is a script that restates the rank for PyTorch.
+    fn only_wraps(self, outer: Self, env: &Env) -> bool {
+        let place = |of: Self| (env.text(of.rank_variable()), env.text(of.size_variable()));
+        self.started_one(env) || (self == PyTorch && place(self) == place(outer))
     }
 }
 
 impl fmt::Display for Launcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Spmd => "SPMD_RANK",
-            Self::Torchrun => "torchrun",
-            Self::OpenMpi => "Open MPI's mpirun",
-            Self::Pmi => "a PMI launcher",
-            Self::Srun => "srun",
+            SpmdRun | ByHand => "SPMD_RANK",
+            Torchrun => "torchrun",
+            OpenMpi => "Open MPI's mpirun",
+            Pmi => "a PMI launcher",
+            SrunPmi | Srun => "srun",
+            PyTorch => "RANK and WORLD_SIZE",
+            RankOnly(variable) => variable,
         })
-    }
-}
-
-/// Whether this program runs once for each task of a Slurm step. Slurm's variables are passed on so
-/// freely that they cannot settle it, so this also looks at the task: the process that Slurm started.
-fn in_slurm_step(env: &Env) -> bool {
-    // Not `SLURM_PROCID`, which a batch script has too, though it is one process.
-    if env.text("SLURM_STEP_NUM_TASKS").is_none() {
-        return false;
-    }
-    if env.text("SLURM_PROCID").is_some_and(|rank| rank != "0") {
-        return true;
-    }
-    let task = env.text("SLURM_TASK_PID").and_then(|pid| pid.parse().ok());
-    // A script that was submitted from a step has that step's variables.
-    let daemon = task.and_then(procfs::parent).and_then(procfs::command_line);
-    let in_batch_script = daemon.is_some_and(|title| title.contains(".batch]"));
-    // A program typed into `srun --pty bash` is one process. An `srun` typed there passes the
-    // variable on, but its tasks read no terminal.
-    let in_shell = env.text("SLURM_PTY_PORT").is_some()
-        && task.and_then(procfs::input).is_none_or(|input| input.starts_with("/dev/pts"));
-    !in_batch_script && !in_shell
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const STEP: &str = "SLURM_PROCID=0;SLURM_NTASKS=9;SLURM_STEP_NUM_TASKS=4";
-
-    fn place(table: &str) -> Option<(Launcher, usize, usize)> {
-        Place::read(&Env::of(table)).unwrap().map(|p| (p.launcher, p.rank, p.size))
-    }
-
-    #[test]
-    fn the_innermost_launcher_gives_both_rank_and_size() {
-        let layers = [
-            (STEP, (Launcher::Srun, 0, 4)),
-            ("PMI_RANK=1;PMI_SIZE=5", (Launcher::Pmi, 1, 5)),
-            ("OMPI_COMM_WORLD_RANK=2;OMPI_COMM_WORLD_SIZE=6", (Launcher::OpenMpi, 2, 6)),
-            ("TORCHELASTIC_RUN_ID=none;RANK=3;WORLD_SIZE=7", (Launcher::Torchrun, 3, 7)),
-            ("SPMD_RANK= 04 ", (Launcher::Spmd, 4, 8)),
-        ];
-        let mut table = "SPMD_SIZE=8;SPMD_ADDR=n:1".to_owned();
-        for (variables, expected) in layers {
-            table = format!("{table};{variables}");
-            assert_eq!(place(&table), Some(expected));
-        }
-    }
-
-    #[test]
-    fn these_are_one_process() {
-        let tables = [
-            "",
-            "SPMD_SIZE=4;SPMD_RANK= ",
-            "SPMD_ADDR=n:1",
-            "RANK=1;WORLD_SIZE=4",
-            "SLURM_JOB_ID=7;SLURM_PROCID=0;SLURM_NTASKS=4",
-            &format!("{STEP};SLURM_PTY_PORT=40000"),
-        ];
-        for table in tables {
-            assert_eq!(place(table), None, "{table}");
-        }
-    }
-
-    #[test]
-    #[cfg(target_os = "linux")]
-    fn tasks_of_an_srun_typed_into_an_srun_shell_are_ranks() {
-        use std::process::{Command, Stdio};
-        let mut task = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let table = format!("{STEP};SLURM_PTY_PORT=40000;SLURM_TASK_PID={}", task.id());
-        assert_eq!(place(&table), Some((Launcher::Srun, 0, 4)));
-        task.wait().unwrap();
-        assert_eq!(place(&format!("{table};SLURM_PROCID=3")), Some((Launcher::Srun, 3, 4)));
-    }
-
-    #[test]
-    fn nonsense_is_refused_by_name() {
-        let cases = [
-            ("SPMD_RANK=1", "SPMD_SIZE is not set"),
-            ("SPMD_RANK=4;SPMD_SIZE=4", "SPMD_RANK is 4, but SPMD_SIZE is 4"),
-            ("SPMD_RANK=-1;SPMD_SIZE=4", "SPMD_RANK is \"-1\""),
-            ("SPMD_RANK=$(INDEX);SPMD_SIZE=4", "SPMD_RANK is \"$(INDEX)\""),
-            ("SPMD_RANK=0;SPMD_SIZE=0", "SPMD_SIZE is \"0\""),
-            ("SPMD_SIZE=4;SPMD_ADDR=n:1", "not SPMD_RANK"),
-            ("TORCHELASTIC_RUN_ID=none;WORLD_SIZE=2", "RANK is not set"),
-            ("OMPI_COMM_WORLD_RANK=0;PMI_SIZE=2", "OMPI_COMM_WORLD_SIZE is not set"),
-            ("PMI_RANK=x;PMI_SIZE=2", "PMI_RANK is \"x\""),
-            ("PMI_PORT=n:1;PMI_ID=0", "without -pmi-port"),
-        ];
-        for (table, words) in cases {
-            let text = Place::read(&Env::of(table)).unwrap_err().to_string();
-            assert!(text.contains(words), "{text}");
-        }
     }
 }

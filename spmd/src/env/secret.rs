@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use spmd_core::Result;
 
-use super::{Env, invalid};
+use super::variables::{Env, invalid};
 
-/// Far more than any key. It stops a read of `/dev/urandom`, which would never end.
+/// The longest secret file. The limit is far more than any key, and stops a read of
+/// `/dev/urandom`, which would never end.
 const MAX_FILE_BYTES: usize = 64 << 10;
 
 pub(super) fn read(env: &Env) -> Result<Option<Vec<u8>>> {
@@ -56,7 +57,7 @@ fn without_byte_order_mark(bytes: Vec<u8>) -> Vec<u8> {
     let (pairs, odd) = rest.as_chunks();
     match String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()) {
         Ok(text) if odd.is_empty() => text.into_bytes(),
-        // Random bytes that only start like text.
+        // The file holds random bytes that only start like text.
         _ => bytes,
     }
 }

@@ -4,12 +4,14 @@ use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use spmd_core::transport::FOREVER;
+
 type Parsed<T> = Result<T, &'static str>;
 
 /// A host, by name or number, and a port.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Address {
-    /// Without brackets.
+    /// An IPv6 address has no brackets here.
     pub(crate) host: String,
     pub(crate) port: u16,
 }
@@ -21,7 +23,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// The TCP backend's, which may not be built.
+/// A copy of `spmd_tcp::Topology`, for builds that lack that crate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Topology {
     Auto,
@@ -37,6 +39,10 @@ pub(super) fn number(text: &str) -> Parsed<usize> {
 pub(super) fn count(text: &str) -> Parsed<usize> {
     let count = text.parse().ok().filter(|count| (1..=65_536).contains(count));
     count.ok_or("a number of ranks from 1 to 65536")
+}
+
+pub(crate) fn port(text: &str) -> Parsed<u16> {
+    text.parse().ok().filter(|&port| port != 0).ok_or("a port from 1 to 65535")
 }
 
 pub(super) fn switch(text: &str) -> Parsed<bool> {
@@ -59,8 +65,6 @@ pub(super) fn topology(text: &str) -> Parsed<Topology> {
 /// `None` is no limit. Zero is refused: some programs read it as "at once", others as "never".
 pub(super) fn duration(text: &str) -> Parsed<Option<Duration>> {
     const EXPECTED: &str = "a time above zero, such as 90 (seconds), 90s or 10m, or else off";
-    // Any clock can add this to the present.
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
     if matches!(text, "off" | "none" | "never") {
         return Ok(None);
@@ -76,7 +80,7 @@ pub(super) fn duration(text: &str) -> Parsed<Option<Duration>> {
         _ => return Err(EXPECTED),
     };
     match Duration::try_from_secs_f64(amount * unit_seconds) {
-        Ok(duration) if !duration.is_zero() && duration <= CENTURY => Ok(Some(duration)),
+        Ok(duration) if !duration.is_zero() && duration <= FOREVER => Ok(Some(duration)),
         _ => Err(EXPECTED),
     }
 }

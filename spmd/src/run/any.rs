@@ -6,15 +6,23 @@ use std::time::{Duration, Instant};
 use spmd_core::transport::{Frame, Inbox};
 use spmd_core::{Result, Transport};
 
+#[cfg(feature = "tcp")]
+use super::process::Reservation;
 use super::solo::Solo;
 
-/// The transport that [`run`](crate::run()) chose: the same type under every set of features.
-pub struct AnyTransport(Backend);
+/// The transport that [`run`](crate::run()) or [`init`](crate::init()) chose: the same type under
+/// every set of features.
+pub struct AnyTransport(
+    Backend,
+    // The reservation comes last, so that it is dropped when the links have closed.
+    #[cfg(feature = "tcp")]
+    #[expect(dead_code, reason = "it is only held")]
+    Option<Reservation>,
+);
 
-// Not `Box<dyn Transport>`: a branch that always goes one way is cheaper, and lets calls inline.
+// An enum is cheaper than `Box<dyn Transport>`: its branch always goes one way, and calls inline.
 #[allow(clippy::large_enum_variant, reason = "there is one per rank, and a box costs every call")]
 enum Backend {
-    #[cfg_attr(all(feature = "mem", not(feature = "tcp")), allow(dead_code))]
     Solo(Solo),
     #[cfg(feature = "mem")]
     Mem(spmd_mem::Mem),
@@ -99,18 +107,26 @@ impl fmt::Debug for AnyTransport {
 }
 
 impl AnyTransport {
-    #[cfg(any(feature = "tcp", not(feature = "mem")))]
     pub(super) fn solo() -> Self {
-        Self(Backend::Solo(Solo))
+        Self::unreserved(Backend::Solo(Solo))
     }
 
     #[cfg(feature = "mem")]
     pub(super) fn mem(transport: spmd_mem::Mem) -> Self {
-        Self(Backend::Mem(transport))
+        Self::unreserved(Backend::Mem(transport))
     }
 
+    /// The transport of a rank that a launcher started. A world of one has no `transport`.
     #[cfg(feature = "tcp")]
-    pub(super) fn tcp(transport: spmd_tcp::Tcp) -> Self {
-        Self(Backend::Tcp(transport))
+    pub(super) fn process(transport: Option<spmd_tcp::Tcp>, reservation: Reservation) -> Self {
+        Self(transport.map_or(Backend::Solo(Solo), Backend::Tcp), Some(reservation))
+    }
+
+    fn unreserved(backend: Backend) -> Self {
+        Self(
+            backend,
+            #[cfg(feature = "tcp")]
+            None,
+        )
     }
 }

@@ -5,11 +5,13 @@ mod any;
 mod process;
 mod solo;
 
+use std::panic::Location;
+
 use spmd_core::{BoxError, LaunchError, Options, Result, World, launch};
 
 pub use any::AnyTransport;
 
-use crate::env::{Env, Place, Settings};
+use crate::env::{Env, Place, Settings, invalid, locate};
 
 /// Runs `body` once for each of this process's ranks, on the backend that the environment calls for.
 ///
@@ -44,12 +46,17 @@ use crate::env::{Env, Place, Settings};
 /// Empty means unset. Letter case and surrounding spaces matter only in the secret. How the job
 /// starts is logged through the `log` crate.
 ///
+/// A process that a launcher started has one world at a time. It may call `run` again when the last
+/// call has returned, and then meets the next call of every other rank. Calls from threads that
+/// run side by side are refused, so run tests under a launcher with `--test-threads=1`.
+///
 /// # Errors
 ///
 /// If a rank of this process returns an error or panics, if the ranks cannot meet, or if a variable
 /// makes no sense. Also if the environment calls for a backend whose feature is off, except that
 /// without `mem` a process that is started alone is a world of one.
 #[doc(alias = "MPI_Init", alias = "init_process_group")]
+#[track_caller]
 pub fn run(
     body: impl Fn(&mut World<AnyTransport>) -> Result<(), BoxError> + Sync,
 ) -> Result<(), LaunchError> {
@@ -63,37 +70,149 @@ pub fn run(
 /// spmd::run_with(options, |world| Ok(world.barrier()?))?;
 /// # Ok::<(), spmd::LaunchError>(())
 /// ```
+#[track_caller]
 pub fn run_with(
-    mut options: Options,
+    options: Options,
     body: impl Fn(&mut World<AnyTransport>) -> Result<(), BoxError> + Sync,
 ) -> Result<(), LaunchError> {
-    let env = Env::of_process();
-    let place = Place::read(&env).map_err(|error| LaunchError::new(0, error))?;
-    let rank = place.as_ref().map_or(0, |place| place.rank);
-    let refused = |error| LaunchError::new(rank, error);
-    let settings = Settings::read(&env).map_err(refused)?;
-    if let Some(timeout) = settings.timeout {
-        options = options.timeout(timeout);
-    }
-    options.validate().map_err(refused)?;
+    run_collect(options, body).map(drop)
+}
 
-    let size = match place {
-        None => settings.size,
-        #[cfg(feature = "tcp")]
-        Some(place) => match process::Rank::claim(place, &env) {
-            Some(rank) => return rank.run(&env, &settings, options, &body),
-            // What came with an inherited `SPMD_RANK` is the size of the parent's job.
-            None => settings.size.filter(|_| env.text("SPMD_RANK").is_none()),
-        },
-        #[cfg(not(feature = "tcp"))]
-        Some(Place { launcher, rank, size }) => {
-            return Err(refused(crate::env::invalid(format_args!(
-                "this process is rank {rank} of {size}, according to {launcher}, but it was built \
-                 without spmd's feature \"tcp\"; turn that on, or start the program alone"
-            ))));
-        }
+/// Like [`run_with`], and returns the rank and result of each of this process's ranks, in rank
+/// order: all of them on threads, and one under a launcher.
+///
+/// ```
+/// let results = spmd::run_collect(spmd::Options::default(), |world| {
+///     Ok(world.gather(0, &[world.rank()])?)
+/// })?;
+/// if let Some((0, Some(parts))) = results.first() {
+///     println!("{} ranks have answered", parts.len());
+/// }
+/// # Ok::<(), spmd::LaunchError>(())
+/// ```
+#[track_caller]
+pub fn run_collect<R: Send>(
+    mut options: Options,
+    body: impl Fn(&mut World<AnyTransport>) -> Result<R, BoxError> + Sync,
+) -> Result<Vec<(usize, R)>, LaunchError> {
+    let refused = |error| LaunchError::new(0, error);
+    let (place, env) = locate(Env::of_process()).map_err(refused)?;
+    let Some(place) = place else {
+        let transports = size_alone(&env, &mut options).and_then(threads).map_err(refused)?;
+        return Ok(launch(transports, options, body)?.into_iter().enumerate().collect());
     };
-    launch(threads(size).map_err(refused)?, options, body).map(drop)
+    let results = run_as_rank(place, env, options, Location::caller(), body)?;
+    Ok(results.into_iter().map(|result| (place.rank, result)).collect())
+}
+
+/// Returns this process's rank as a world that the caller owns, to be kept in a struct.
+///
+/// It reads the environment as [`run`] does, with the same launchers, variables and rules, but never
+/// starts threads: a process that is started alone is a world of one.
+///
+/// ```
+/// use spmd::{AnyTransport, Options, World, op::Sum};
+///
+/// struct Solver {
+///     world: World<AnyTransport>,
+/// }
+///
+/// let mut solver = Solver { world: spmd::init(Options::default())? };
+/// let ranks = solver.world.all_reduce_scalar(1_u64, Sum)?;
+/// assert_eq!(ranks, solver.world.size() as u64);
+/// solver.world.close()?;
+/// # Ok::<(), spmd::Error>(())
+/// ```
+///
+/// Dropping the world tells the other ranks that this one has left, or during a panic that it has
+/// failed. To give them the reason for any other failure, call [`World::abort`]. To learn of a
+/// failure that shows only at the end, call [`World::close`].
+///
+/// # Errors
+///
+/// If the ranks cannot meet, or if a variable makes no sense. Also if `SPMD_SIZE` is above 1 in a
+/// process that was started alone, and if a rank's earlier world is still open.
+#[doc(alias = "MPI_Init", alias = "init_process_group")]
+#[track_caller]
+pub fn init(mut options: Options) -> Result<World<AnyTransport>> {
+    let (place, env) = locate(Env::of_process())?;
+    if let Some(place) = place {
+        return init_as_rank(place, env, options, Location::caller());
+    }
+    if let Some(size @ 2..) = size_alone(&env, &mut options)? {
+        return Err(invalid(format_args!(
+            "SPMD_SIZE asks for {size} threads, but spmd::init makes a process one rank; start \
+             the program with `spmd run -n {size}`, or unset SPMD_SIZE"
+        )));
+    }
+    log::info!("running as a world of one");
+    World::new(AnyTransport::solo(), options)
+}
+
+type Site = &'static Location<'static>;
+
+#[cfg(feature = "tcp")]
+fn run_as_rank<R: Send>(
+    place: Place,
+    env: Env,
+    mut options: Options,
+    site: Site,
+    body: impl Fn(&mut World<AnyTransport>) -> Result<R, BoxError> + Sync,
+) -> Result<Vec<R>, LaunchError> {
+    let rank = process::Rank::new(place, env);
+    let (transport, reservation) =
+        rank.join(&mut options, site).map_err(|error| LaunchError::new(place.rank, error))?;
+    let watched = |world: &mut World<AnyTransport>| {
+        rank.watch(world);
+        body(world)
+    };
+    launch(vec![AnyTransport::process(transport, reservation)], options, watched)
+        .inspect_err(|error| rank.blame(error))
+}
+
+#[cfg(feature = "tcp")]
+fn init_as_rank(
+    place: Place,
+    env: Env,
+    mut options: Options,
+    site: Site,
+) -> Result<World<AnyTransport>> {
+    let rank = process::Rank::new(place, env);
+    let (transport, reservation) = rank.join(&mut options, site)?;
+    let mut world = World::new(AnyTransport::process(transport, reservation), options)?;
+    rank.watch(&mut world);
+    Ok(world)
+}
+
+#[cfg(not(feature = "tcp"))]
+fn run_as_rank<R>(
+    place: Place,
+    _: Env,
+    _: Options,
+    _: Site,
+    _: impl Fn(&mut World<AnyTransport>) -> Result<R, BoxError>,
+) -> Result<Vec<R>, LaunchError> {
+    Err(LaunchError::new(place.rank, needs_tcp(place)))
+}
+
+#[cfg(not(feature = "tcp"))]
+fn init_as_rank(place: Place, _: Env, _: Options, _: Site) -> Result<World<AnyTransport>> {
+    Err(needs_tcp(place))
+}
+
+#[cfg(not(feature = "tcp"))]
+fn needs_tcp(Place { launcher, rank, size, .. }: Place) -> spmd_core::Error {
+    invalid(format_args!(
+        "this process is rank {rank} of {size}, according to {launcher}, but it was built without \
+         spmd's feature \"tcp\"; turn that on, or start the program alone"
+    ))
+}
+
+/// Reads the settings of a process that runs alone into `options`, and returns `SPMD_SIZE`.
+fn size_alone(env: &Env, options: &mut Options) -> Result<Option<usize>> {
+    let settings = Settings::read(env)?;
+    settings.apply(options)?;
+    Ok(settings.size)
 }
 
 #[cfg(feature = "mem")]
@@ -106,7 +225,7 @@ fn threads(size: Option<usize>) -> Result<Vec<AnyTransport>> {
 #[cfg(not(feature = "mem"))]
 fn threads(size: Option<usize>) -> Result<Vec<AnyTransport>> {
     if let Some(size @ 2..) = size {
-        return Err(crate::env::invalid(format_args!(
+        return Err(invalid(format_args!(
             "SPMD_SIZE asks for {size} threads, but this program was built without spmd's feature \
              \"mem\"; turn that on, or unset SPMD_SIZE"
         )));

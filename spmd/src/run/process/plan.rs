@@ -1,52 +1,47 @@
-//! Works out from a launcher's variables where rank 0 is. It does no I/O.
+//! Works out from a launcher's variables how to find rank 0. It does no I/O.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use spmd_core::Result;
 
-use crate::env::{Address, Env, Launcher, Place, Settings, first_host, invalid};
+use super::root::RootAddress;
+use crate::env::{self, Env, Launcher, Place, Settings, hash, invalid};
 
-/// Where a job's port is taken from when its launcher gives none: above most services, and below
+/// Where a job's ports are taken from when its launcher gives none: above most services, and below
 /// torchrun's ports, Kubernetes' node ports and those that systems give to outgoing connections.
 const DERIVED_PORTS: Range<u16> = 12_000..29_000;
 
+/// How many ports a job derives. If a hundred of the range are in use, all four are taken for one
+/// job in 800 million.
+const PORT_CHOICES: usize = 4;
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Plan {
-    At(Venue),
+    At(RootAddress),
     /// Rank 0 takes any port, and tells the others through the launcher.
     AskPmi {
         one_host: bool,
     },
 }
 
-/// Where the ranks of one job meet.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Venue {
-    pub(super) address: Address,
-    /// Rank 0 refuses a rank of another job.
-    pub(super) job: String,
-    /// Where the address came from, for messages.
-    pub(super) source: &'static str,
-}
-
 impl Plan {
     pub(super) fn read(place: &Place, env: &Env, settings: &Settings) -> Result<Self> {
-        let plan = match &settings.address {
+        let plan = match settings.address.clone() {
             Some(address) => {
-                let (address, job) = (address.clone(), place.job(env));
-                Self::At(Venue { address, job, source: "SPMD_ADDR" })
+                Self::At(RootAddress::exactly(address, place.launcher.job(env), "SPMD_ADDR"))
             }
             None => from_launcher(place, env)?,
         };
         let exposed = match &plan {
-            Self::At(venue) => !interface(&venue.address.host).is_some_and(|ip| ip.is_loopback()),
+            Self::At(root) => !root.is_loopback(),
             Self::AskPmi { one_host } => !one_host,
         };
         // A launcher gives all ranks the same settings, so all can stop now, and none waits for a
         // rank 0 that has given up. Ranks started by hand may differ.
-        let knows = place.rank == 0 || place.launcher != Launcher::Spmd;
-        if exposed && knows && settings.secret.is_none() && !settings.allow_unauthenticated {
+        let speaks_for_root = place.rank == 0 || place.launcher != Launcher::ByHand;
+        let protected = settings.secret.is_some() || settings.allow_unauthenticated;
+        if exposed && speaks_for_root && !protected {
             let how =
                 if place.launcher == Launcher::OpenMpi { " (with mpirun -x NAME)" } else { "" };
             return Err(invalid(format_args!(
@@ -59,74 +54,72 @@ impl Plan {
     }
 }
 
-/// The address on which rank 0 listens, or `None` for all. On its own machine, rank 0's name may
-/// mean loopback or not resolve yet, so a name says nothing about where the others will arrive.
-pub(super) fn interface(host: &str) -> Option<IpAddr> {
-    if host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { host.parse().ok() }
-}
-
-/// Whether the Slurm step that started this process has one node.
-fn one_slurm_node(env: &Env) -> Result<bool> {
-    let lone_name = env.text("SLURM_STEP_NODELIST").is_some_and(|list| !list.contains([',', '[']));
-    Ok(lone_name || env.count("SLURM_STEP_NUM_NODES")? == Some(1))
-}
-
 fn from_launcher(place: &Place, env: &Env) -> Result<Plan> {
-    let all_here = |name| env.count(name).map(|count| count == Some(place.size));
-    let set = |name| env.text(name).is_some();
-    let (host, source) = match place.launcher {
-        Launcher::Torchrun if all_here("LOCAL_WORLD_SIZE")? => this_host(),
-        Launcher::Torchrun => match env.text("MASTER_ADDR") {
-            Some(host) => (host.trim_matches(['[', ']']).to_lowercase(), "MASTER_ADDR and the job"),
+    let launcher = place.launcher;
+    let one_host = all_on_this_host(place, env)?;
+    let (hosts, source) = match launcher {
+        Launcher::SpmdRun | Launcher::ByHand | Launcher::RankOnly(_) => {
+            let variable = launcher.rank_variable();
+            return Err(no_address(&format!("{variable} is set, but not SPMD_ADDR"), ""));
+        }
+        Launcher::Pmi | Launcher::SrunPmi if env.has("PMI_FD") => {
+            return Ok(Plan::AskPmi { one_host });
+        }
+        Launcher::Pmi | Launcher::SrunPmi if !env.has("SLURM_STEP_NODELIST") => {
+            return Err(no_address("PMI_RANK is set, but not PMI_FD", ""));
+        }
+        Launcher::Pmi | Launcher::SrunPmi => {
+            return from_launcher(&Place { launcher: Launcher::Srun, ..*place }, env);
+        }
+        _ if one_host => {
+            (vec![Ipv4Addr::LOCALHOST.to_string()], "the job, which is all on this host")
+        }
+        Launcher::Torchrun | Launcher::PyTorch => match env.text("MASTER_ADDR") {
+            Some(host) => {
+                (vec![host.trim_matches(['[', ']']).to_lowercase()], "MASTER_ADDR and the job")
+            }
             None => return Err(no_address("torchrun has not set MASTER_ADDR", "")),
         },
-        Launcher::OpenMpi if all_here("OMPI_COMM_WORLD_LOCAL_SIZE")? => this_host(),
         // The step, if there is one, is that of Open MPI's daemons, and may leave out the first node.
-        Launcher::OpenMpi if set("SLURM_JOB_NODELIST") => {
-            (slurm_host("SLURM_JOB_NODELIST", place, env)?, "SLURM_JOB_NODELIST and the job")
+        Launcher::OpenMpi if env.has("SLURM_JOB_NODELIST") => {
+            (slurm_hosts("SLURM_JOB_NODELIST", env)?, "SLURM_JOB_NODELIST and the job")
         }
         Launcher::OpenMpi => {
             let how = ", and pass it on with mpirun -x SPMD_ADDR -x SPMD_SECRET";
             return Err(no_address("Open MPI does not say which host has rank 0", how));
         }
-        Launcher::Pmi if set("PMI_FD") => {
-            // Inside an allocation, MPICH's own count is right, and the step is its daemons'.
-            let mpich = set("MPI_LOCALNRANKS");
-            let one_host = if mpich { all_here("MPI_LOCALNRANKS")? } else { one_slurm_node(env)? };
-            return Ok(Plan::AskPmi { one_host });
-        }
-        // Some sites' `srun` sets PMI's rank and size, but offers no socket.
-        Launcher::Pmi if set("SLURM_STEP_NODELIST") => {
-            return from_launcher(&Place { launcher: Launcher::Srun, ..*place }, env);
-        }
-        Launcher::Pmi => return Err(no_address("PMI_RANK is set, but not PMI_FD", "")),
-        Launcher::Srun if one_slurm_node(env)? => this_host(),
         Launcher::Srun => {
-            (slurm_host("SLURM_STEP_NODELIST", place, env)?, "SLURM_STEP_NODELIST and the job")
+            (slurm_hosts("SLURM_STEP_NODELIST", env)?, "SLURM_STEP_NODELIST and the job")
         }
-        Launcher::Spmd => return Err(no_address("SPMD_RANK is set, but not SPMD_ADDR", "")),
     };
-    let job = place.job(env);
-    let offset = super::hash(&job) % DERIVED_PORTS.len() as u64;
-    let port = DERIVED_PORTS.start + offset as u16;
-    Ok(Plan::At(Venue { address: Address { host, port }, job, source }))
+    let job = launcher.job(env);
+    let derive = |choice: usize| {
+        let offset = hash(&format!("{job}{}", "+".repeat(choice))) % DERIVED_PORTS.len() as u64;
+        DERIVED_PORTS.start + offset as u16
+    };
+    // torchrun listens on `MASTER_PORT` itself. Its imitators leave that port to the program.
+    let given = match launcher {
+        Launcher::PyTorch => env.parse("MASTER_PORT", env::port)?,
+        _ => None,
+    };
+    let ports = given.into_iter().chain((0..).map(derive)).take(PORT_CHOICES).collect();
+    Ok(Plan::At(RootAddress { hosts, ports, job, source }))
 }
 
-fn this_host() -> (String, &'static str) {
-    (Ipv4Addr::LOCALHOST.to_string(), "the job, which is all on this host")
-}
-
-fn slurm_host(list: &str, place: &Place, env: &Env) -> Result<String> {
-    let Some(first) = env.parse(list, first_host)? else {
-        return Err(no_address(&format!("Slurm has not set {list}"), ""));
-    };
-    match env.text("SLURMD_NODENAME") {
-        Some(here) if place.rank == 0 && !here.eq_ignore_ascii_case(&first) => Err(no_address(
-            &format!("rank 0 is on {here}, but the others look on {first}, the first of {list}"),
-            "",
-        )),
-        _ => Ok(first),
+fn all_on_this_host(place: &Place, env: &Env) -> Result<bool> {
+    // Under `mpiexec` in an allocation, the step is that of its daemons, so its own count comes first.
+    if let Some(variable) = place.launcher.local_size_variable().filter(|name| env.has(name)) {
+        return Ok(env.count(variable)? == Some(place.size));
     }
+    if !matches!(place.launcher, Launcher::Pmi | Launcher::SrunPmi | Launcher::Srun) {
+        return Ok(false);
+    }
+    let lone_name = env.text("SLURM_STEP_NODELIST").is_some_and(|list| !list.contains([',', '[']));
+    Ok(lone_name || env.count("SLURM_STEP_NUM_NODES")? == Some(1))
+}
+
+fn slurm_hosts(list: &str, env: &Env) -> Result<Vec<String>> {
+    env.parse(list, env::hosts)?.ok_or_else(|| no_address(&format!("Slurm has not set {list}"), ""))
 }
 
 fn no_address(why: &str, how: &str) -> spmd_core::Error {
@@ -149,13 +142,13 @@ mod tests {
 
     fn plan(parts: &[&str]) -> Result<Plan> {
         let env = Env::of(&parts.join(";"));
-        Plan::read(&Place::read(&env)?.unwrap(), &env, &Settings::read(&env)?)
+        Plan::read(&Place::of(&env)?.unwrap(), &env, &Settings::read(&env)?)
     }
 
     #[track_caller]
-    fn venue(parts: &[&str]) -> Venue {
+    fn root(parts: &[&str]) -> RootAddress {
         match plan(parts).unwrap() {
-            Plan::At(venue) => venue,
+            Plan::At(root) => root,
             other => panic!("{other:?}"),
         }
     }
@@ -175,7 +168,7 @@ mod tests {
             [SRUN, "SLURM_STEP_NUM_NODES=;SLURM_STEP_NODELIST=n08"],
         ];
         for job in jobs {
-            assert_eq!(venue(&job).address.host, "127.0.0.1");
+            assert_eq!(root(&job).hosts[0], "127.0.0.1");
         }
         assert_eq!(plan(&[MPICH, "MPI_LOCALNRANKS=4"]).unwrap(), Plan::AskPmi { one_host: true });
     }
@@ -191,7 +184,7 @@ mod tests {
         for (job, host) in jobs {
             assert_refused(job, "SPMD_SECRET");
             for key in ["SPMD_SECRET=x", "SPMD_ALLOW_UNAUTHENTICATED=1"] {
-                assert_eq!(venue(&[&job.join(";"), key]).address.host, host);
+                assert_eq!(root(&[&job.join(";"), key]).hosts[0], host);
             }
         }
         assert_refused(&[SRUN, "SLURM_STEP_NUM_NODES=1", MPICH], "SPMD_SECRET");
@@ -199,9 +192,26 @@ mod tests {
     }
 
     #[test]
+    fn under_slurm_rank_0_may_be_on_any_node_and_one_of_several_ports() {
+        let mut root = root(&[SRUN, "SPMD_SECRET=x"]);
+        assert_eq!(root.hosts, ["n08", "n09", "n10"]);
+        root.ports.sort_unstable();
+        root.ports.dedup();
+        assert_eq!(root.ports.len(), PORT_CHOICES);
+    }
+
+    #[test]
+    fn without_torchrun_the_master_port_comes_first() {
+        let job = "RANK=1;WORLD_SIZE=3;MASTER_ADDR=LocalHost;MASTER_PORT=23456";
+        assert_eq!(root(&[job]).to_string(), "localhost:23456");
+        assert_refused(&[job, "MASTER_PORT=0"], "MASTER_PORT is");
+        assert_refused(&[job, "MASTER_ADDR=head"], "SPMD_SECRET");
+    }
+
+    #[test]
     fn our_address_always_wins() {
         for job in [TORCHRUN, OPEN_MPI, MPICH, SRUN, "SPMD_RANK=0;SPMD_SIZE=2"] {
-            assert_eq!(venue(&[job, "SPMD_ADDR=localhost:7"]).address.to_string(), "localhost:7");
+            assert_eq!(root(&[job, "SPMD_ADDR=localhost:7"]).to_string(), "localhost:7");
         }
     }
 
@@ -211,30 +221,33 @@ mod tests {
         assert_refused(&[MPICH, "PMI_FD="], "set SPMD_ADDR");
         assert_refused(&[TORCHRUN, "MASTER_ADDR="], "set SPMD_ADDR");
         assert_refused(&["SPMD_RANK=1;SPMD_SIZE=2"], "set SPMD_ADDR");
-        assert_refused(&[SRUN, "SLURM_PROCID=0;SLURMD_NODENAME=n09"], "rank 0 is on n09");
         assert_refused(&[SRUN, "SLURM_STEP_NODELIST=n[08"], "SLURM_STEP_NODELIST is");
     }
 
     #[test]
     fn a_joiner_started_by_hand_leaves_the_question_of_a_secret_to_rank_0() {
-        venue(&["SPMD_RANK=1;SPMD_SIZE=2;SPMD_ADDR=n:7"]);
+        root(&["SPMD_RANK=1;SPMD_SIZE=2;SPMD_ADDR=n:7"]);
         assert_refused(&["SPMD_RANK=0;SPMD_SIZE=2;SPMD_ADDR=n:7"], "SPMD_ALLOW_UNAUTHENTICATED");
     }
 
     #[test]
     fn ranks_of_a_job_agree_and_other_jobs_differ() {
         let cases = [
-            (TORCHRUN, "RANK=0", &["MASTER_PORT=29501", "TORCHELASTIC_RESTART_COUNT=1"][..]),
+            (
+                TORCHRUN,
+                "RANK=0;TORCHELASTIC_RESTART_COUNT=1",
+                &["MASTER_PORT=29501", "TORCHELASTIC_RUN_ID=other"][..],
+            ),
             (OPEN_MPI, "OMPI_COMM_WORLD_RANK=0", &["PMIX_NAMESPACE=78"]),
             (SRUN, "SLURM_PROCID=0", &["SLURM_STEP_ID=4", "SLURM_JOB_ID=1;SLURM_STEP_ID=23"]),
         ];
         for (job, other_rank, other_jobs) in cases {
-            let with = |change| venue(&[job, "SPMD_SECRET=x;SLURM_JOB_NODELIST=n1", change]);
+            let with = |change| root(&[job, "SPMD_SECRET=x;SLURM_JOB_NODELIST=n1", change]);
             let own = with("");
-            assert!(DERIVED_PORTS.contains(&own.address.port));
+            assert!(DERIVED_PORTS.contains(&own.ports[0]));
             assert_eq!(with(other_rank), own);
             for other in other_jobs.iter().map(|change| with(change)) {
-                assert!(other.job != own.job && other.address.port != own.address.port);
+                assert!(other.job != own.job && other.ports[0] != own.ports[0]);
             }
         }
     }

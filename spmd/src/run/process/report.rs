@@ -1,16 +1,23 @@
-//! Tells `spmd run` how this rank fares, so that it can name the first cause of a failure.
+//! Tells `spmd run` how this rank fares, so that it can name the first cause of a failure, and show
+//! that cause only once.
 //!
 //! `SPMD_INTERNAL_REPORTS` holds the launcher's loopback port and a token. A report is a datagram,
-//! which never blocks and outlasts its sender. Nothing depends on its arrival.
+//! which never blocks and outlasts its sender. A job runs correctly even if none arrives.
 
 use std::fmt;
 use std::net::{Ipv4Addr, UdpSocket};
 
+use spmd_core::{Error, LaunchError};
+
 use crate::env::{Env, Launcher, Place};
+
+/// The most bytes of a report. A longer error is cut short.
+const MAX_REPORT_BYTES: usize = 4096;
 
 pub(super) struct Reporter {
     rank: usize,
-    /// Opened at the start, since the failure to report may be a lack of descriptors.
+    /// The socket and the token. The socket is opened at the start, since the failure to report may
+    /// be a lack of descriptors.
     launcher: Option<(UdpSocket, String)>,
 }
 
@@ -23,31 +30,35 @@ impl Reporter {
             Some((socket, token.to_owned()))
         };
         let invitation = env.text("SPMD_INTERNAL_REPORTS");
-        let launcher = invitation.filter(|_| place.launcher == Launcher::Spmd).and_then(connect);
+        let launcher = invitation.filter(|_| place.launcher == Launcher::SpmdRun).and_then(connect);
         Self { rank: place.rank, launcher }
     }
 
     pub(super) fn joining(&self) {
-        // One of two is there to speak if the other deserts. Thousands could fill the launcher's
-        // queue, and crowd out the news that the world has formed.
-        if self.rank < 2 {
-            self.send(format_args!("joining"));
-        }
+        self.send(format_args!("joining"));
     }
 
     pub(super) fn joined(&self) {
         self.send(format_args!("joined"));
     }
 
-    pub(super) fn blame(&self, culprit: Option<usize>) {
-        if let Some(culprit) = culprit {
+    /// Reports why the world has failed, or could not start.
+    pub(super) fn failed(&self, error: &Error) {
+        // A `LaunchError` also names the rank that made a mistake for which there is no culprit.
+        self.blame(&LaunchError::new(self.rank, error.clone()));
+        self.send(format_args!("sees {:?}\n{error}", error.kind()));
+    }
+
+    pub(super) fn blame(&self, error: &LaunchError) {
+        if let Some(culprit) = error.culprit() {
             self.send(format_args!("blames {culprit}"));
         }
     }
 
     fn send(&self, report: fmt::Arguments<'_>) {
         if let Some((socket, token)) = &self.launcher {
-            let _ = socket.send(format!("{token} {} {report}", self.rank).as_bytes());
+            let datagram = format!("{token} {} {report}", self.rank);
+            let _ = socket.send(&datagram.as_bytes()[..datagram.len().min(MAX_REPORT_BYTES)]);
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
-/// Values hold at most 1024 bytes.
+/// The longest reply that is read. PMI limits a value to 1024 bytes.
 const MAX_REPLY_BYTES: u64 = 4096;
 
 const KEY: &str = "spmd-rank-0";
@@ -16,8 +16,8 @@ pub(super) struct Pmi<S> {
 }
 
 impl<S: Read + Write> Pmi<S> {
-    /// From here until [`Self::share`] returns, the launcher takes our exit for a crash, and ends
-    /// the job.
+    /// Opens the session. Until [`Self::share`] has closed it, the launcher takes an exit of this
+    /// process for a crash, and ends the job.
     pub(super) fn start(stream: S) -> io::Result<Self> {
         let mut pmi = Self { stream: BufReader::new(stream), store: String::new() };
         pmi.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
