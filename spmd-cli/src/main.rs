@@ -38,8 +38,11 @@ fn main() -> ExitCode {
 
 /// Reports a bad or missing value in one line, which is what survives in a batch job's log.
 fn refuse(error: &clap::Error) -> ExitCode {
-    use ErrorKind::{InvalidValue, MissingRequiredArgument, ValueValidation};
-    if !matches!(error.kind(), InvalidValue | MissingRequiredArgument | ValueValidation) {
+    use ErrorKind::{ArgumentConflict, InvalidValue, MissingRequiredArgument, ValueValidation};
+    if !matches!(
+        error.kind(),
+        ArgumentConflict | InvalidValue | MissingRequiredArgument | ValueValidation
+    ) {
         error.exit();
     }
     let text = error.to_string();

@@ -2,18 +2,17 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::os::{Curfew, Pipe, Source};
-use super::{Event, background};
+use super::os::{self, Cutoff, Pipe, Source};
 
 /// The most of an unfinished line that is held back. A longer one goes out in pieces.
 const MAX_HELD_BYTES: usize = 4 << 20;
 
-/// On a terminal, an unfinished line this old is shown: it may be a prompt or a progress bar.
+/// How long an unfinished line that someone may be watching is held back: any line on a terminal,
+/// where it may be a prompt, and elsewhere a progress line, which has a carriage return.
 const PROMPT_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,45 +21,61 @@ pub(super) enum Stream {
     Err,
 }
 
+/// A rank, and one of its streams.
+type Author = (usize, Stream);
+
 pub(super) struct Output {
-    /// One lock for both streams, since they are often one pipe, where long writes would mix.
+    /// One lock covers both streams, since they are often one pipe, where long writes would mix.
     sink: Arc<Mutex<Sink<io::Stdout, io::Stderr>>>,
-    curfew: Curfew,
+    cutoff: Cutoff,
+}
+
+/// Writes what one rank has put on one of its streams.
+pub(super) struct Writer {
+    sink: Arc<Mutex<Sink<io::Stdout, io::Stderr>>>,
+    author: Author,
+    prefix: String,
 }
 
 impl Output {
     pub(super) fn new() -> io::Result<Self> {
-        let sink = Sink { out: io::stdout(), err: io::stderr(), open_line: None };
-        Ok(Self { sink: Arc::new(Mutex::new(sink)), curfew: Curfew::new()? })
+        let sink = Sink::new(io::stdout(), io::stderr(), os::streams_are_one_file());
+        Ok(Self { sink: Arc::new(Mutex::new(sink)), cutoff: Cutoff::new()? })
     }
 
-    /// Copies `pipe` to `stream` on a thread, which ends by sending [`Event::Drained`].
+    pub(super) fn writer(&self, rank: usize, stream: Stream, prefix: &str) -> Writer {
+        Writer { sink: self.sink.clone(), author: (rank, stream), prefix: prefix.to_owned() }
+    }
+
+    /// Reads `pipe` on a thread, hands its lines to `write`, and at the end calls `done`.
     pub(super) fn relay(
         &self,
         pipe: impl Pipe,
-        rank: usize,
-        stream: Stream,
-        prefix: String,
-        events: SyncSender<Event>,
+        writer: Writer,
+        write: impl Fn(&Writer, &[u8]) -> io::Result<()> + Send + 'static,
+        done: impl FnOnce(io::Result<()>) + Send + 'static,
     ) -> io::Result<()> {
-        let source = self.curfew.watch(pipe);
-        let sink = self.sink.clone();
-        let on_terminal = match stream {
+        let source = self.cutoff.watch(pipe);
+        let on_terminal = match writer.author.1 {
             Stream::Out => io::stdout().is_terminal(),
             Stream::Err => io::stderr().is_terminal(),
         };
-        background(move || {
-            let write = |text: &[u8]| sink.lock().write((rank, stream), prefix.as_bytes(), text);
-            let result = copy_lines(source, on_terminal, write)
-                .and_then(|()| sink.lock().end_line_of((rank, stream)));
-            let _ = events.send(Event::Drained(result));
+        os::background(move || {
+            let result = copy_lines(source, on_terminal, |text| write(&writer, text));
+            done(result.and_then(|()| writer.sink.lock().end_line_of(writer.author)));
         })
     }
 
     /// Has every relay pass on what its pipe holds and end, even if some stray process keeps the
     /// pipe open.
     pub(super) fn finish(&mut self) {
-        self.curfew.begin();
+        self.cutoff.begin();
+    }
+}
+
+impl Writer {
+    pub(super) fn write(&self, text: &[u8]) -> io::Result<()> {
+        self.sink.lock().write(self.author, self.prefix.as_bytes(), text)
     }
 }
 
@@ -72,23 +87,26 @@ fn copy_lines(
     let mut chunk = vec![0; 64 << 10];
     let mut held = Vec::new();
     let mut held_since = Instant::now();
+    let mut is_progress_line = false;
     loop {
-        let patience = (on_terminal && !held.is_empty())
+        let wait = ((on_terminal || is_progress_line) && !held.is_empty())
             .then(|| PROMPT_DELAY.saturating_sub(held_since.elapsed()));
-        let ready = if patience == Some(Duration::ZERO) || held.len() > MAX_HELD_BYTES {
+        let ready = if wait == Some(Duration::ZERO) || held.len() > MAX_HELD_BYTES {
             held.len()
-        } else if source.wait(patience)? {
+        } else if source.wait(wait)? {
             let fresh = match source.read(&mut chunk) {
                 Ok(0) => return write(&held),
                 Ok(length) => &chunk[..length],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => return Err(error),
             };
-            let line_end = fresh.iter().rposition(|&byte| byte == b'\n');
-            if held.is_empty() || line_end.is_some() {
+            let line_start = fresh.iter().rposition(|&byte| byte == b'\n').map(|at| at + 1);
+            if held.is_empty() || line_start.is_some() {
                 held_since = Instant::now();
             }
-            let ready = line_end.map_or(0, |at| held.len() + at + 1);
+            is_progress_line &= line_start.is_none();
+            is_progress_line |= fresh[line_start.unwrap_or(0)..].contains(&b'\r');
+            let ready = line_start.map_or(0, |at| held.len() + at);
             held.extend_from_slice(fresh);
             ready
         } else {
@@ -101,26 +119,29 @@ fn copy_lines(
     }
 }
 
-/// A rank, and one of its streams.
-type Author = (usize, Stream);
-
 /// The launcher's two streams, on which no line ever has two authors.
 struct Sink<O, E> {
     out: O,
     err: E,
-    /// Who wrote last, if they stopped in the middle of a line.
-    open_line: Option<Author>,
+    /// Whether both streams go to one file, pipe or terminal, and so share their last line.
+    are_one_file: bool,
+    /// For each file, the author that has stopped in the middle of its last line.
+    open_lines: [Option<Author>; 2],
 }
 
 impl<O: Write, E: Write> Sink<O, E> {
+    fn new(out: O, err: E, are_one_file: bool) -> Self {
+        Self { out, err, are_one_file, open_lines: [None; 2] }
+    }
+
     fn write(&mut self, author: Author, prefix: &[u8], text: &[u8]) -> io::Result<()> {
         let Some(&last_byte) = text.last() else { return Ok(()) };
-        if let Some(other) = self.open_line.filter(|&other| other != author) {
+        if let Some(other) = self.open_line(author.1).filter(|&other| other != author) {
             // If that stream is broken, its own author will find out.
             let _ = self.end_line_of(other);
         }
-        let mut continuing = self.open_line.is_some();
-        self.open_line = (last_byte != b'\n').then_some(author);
+        let left_open = (last_byte != b'\n').then_some(author);
+        let mut continuing = std::mem::replace(self.open_line(author.1), left_open).is_some();
         if prefix.is_empty() {
             return self.put(author.1, text);
         }
@@ -135,10 +156,14 @@ impl<O: Write, E: Write> Sink<O, E> {
     }
 
     fn end_line_of(&mut self, author: Author) -> io::Result<()> {
-        match self.open_line.take_if(|open| *open == author) {
+        match self.open_line(author.1).take_if(|open| *open == author) {
             Some((_, stream)) => self.put(stream, b"\n"),
             None => Ok(()),
         }
+    }
+
+    fn open_line(&mut self, stream: Stream) -> &mut Option<Author> {
+        &mut self.open_lines[usize::from(stream == Stream::Err && !self.are_one_file)]
     }
 
     fn put(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -156,7 +181,7 @@ mod tests {
     use super::*;
 
     fn written(pieces: &[(usize, &str)]) -> String {
-        let mut sink = Sink { out: Vec::new(), err: Vec::new(), open_line: None };
+        let mut sink = Sink::new(Vec::new(), Vec::new(), false);
         for &(rank, text) in pieces {
             let prefix = format!("[{rank}] ");
             sink.write((rank, Stream::Out), prefix.as_bytes(), text.as_bytes()).unwrap();
@@ -172,6 +197,17 @@ mod tests {
     #[test]
     fn a_line_that_goes_out_in_pieces_stays_one_line() {
         assert_eq!(written(&[(0, "a"), (0, "b"), (0, "c\nd\n")]), "[0] abc\n[0] d\n");
+    }
+
+    #[test]
+    fn the_other_stream_breaks_a_line_only_if_both_are_one_file() {
+        for (are_one_file, expected) in [(false, "ab"), (true, "a\nb")] {
+            let mut sink = Sink::new(Vec::new(), Vec::new(), are_one_file);
+            for (stream, text) in [(Stream::Out, "a"), (Stream::Err, "x\n"), (Stream::Out, "b")] {
+                sink.write((0, stream), b"", text.as_bytes()).unwrap();
+            }
+            assert_eq!(sink.out, expected.as_bytes());
+        }
     }
 
     #[test]

@@ -1,71 +1,83 @@
-//! Hears from the ranks whether they have joined, and whom they blame for a failure.
+//! Hears from the ranks whether they have joined, and why they fail.
 //!
 //! The order of exits does not tell the first cause: a rank that fails closes its sockets before it
-//! is gone, and another can notice and exit in between. So `spmd::run` sends a datagram to the port
-//! named in `SPMD_INTERNAL_REPORTS`, which holds `PORT TOKEN`. A datagram is `TOKEN RANK joining`,
-//! `TOKEN RANK joined` or `TOKEN RANK blames RANK`. Others are ignored, so that the library and the
-//! command need not be of one version. Reports only refine the verdict; a job needs none to run.
+//! is gone, and another can notice and exit in between. So the library sends datagrams to the port
+//! named in `SPMD_INTERNAL_REPORTS`, which holds `PORT TOKEN`. A datagram is `TOKEN RANK` and then
+//! `joining`, `joined`, `blames RANK`, or `sees KIND` with an error's text on the following lines.
+//! Others are ignored, so that the library and the command need not be of one version. Reports only
+//! refine what the launcher does; a job needs none to run.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::SyncSender;
 
-use super::{Event, background};
+use parking_lot::Mutex;
+use socket2::SockRef;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+use super::os;
+
+/// The most bytes of a report that are read.
+const MAX_REPORT_BYTES: usize = 4096;
+
+/// The most reports that one rank has under way: one of each kind, and a second blame.
+const REPORTS_PER_RANK: usize = 5;
+
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Report {
     Joining,
     Joined,
     Blames(usize),
+    /// The rank's world has failed, or could not start. `kind` is the name of an `ErrorKind`.
+    Sees {
+        kind: String,
+        text: String,
+    },
 }
 
+impl Report {
+    /// Describes the failure, if this report is of one that lies between ranks and not with one.
+    pub(super) fn collective_fault(&self) -> Option<&'static str> {
+        match self {
+            Self::Sees { kind, .. } if kind == "Mismatch" => Some("the ranks' calls do not match"),
+            Self::Sees { kind, .. } if kind == "Deadlock" => Some("the ranks are deadlocked"),
+            _ => None,
+        }
+    }
+}
+
+type Deliver = dyn FnMut(usize, Report) + Send;
+
 pub(super) struct Reports {
-    socket: Arc<UdpSocket>,
+    socket: UdpSocket,
     address: SocketAddr,
-    /// Keeps out the machine's other users.
+    size: usize,
+    /// A report must start with this token, which keeps out the machine's other users.
     token: String,
-    finishing: Arc<AtomicBool>,
+    /// The lock is held while reports are read, which keeps them in order.
+    deliver: Mutex<Box<Deliver>>,
 }
 
 impl Reports {
+    /// Passes each report to `deliver`, on a thread that ends after the returned value is dropped.
     pub(super) fn listen(
         size: usize,
         token: String,
-        events: SyncSender<Event>,
-    ) -> io::Result<Self> {
-        let socket = Arc::new(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?);
-        let address = socket.local_addr()?;
-        let finishing = Arc::new(AtomicBool::new(false));
-        let reports = Self {
-            socket: socket.clone(),
-            address,
-            token: token.clone(),
-            finishing: finishing.clone(),
-        };
-        background(move || {
-            let mut datagram = [0; 256];
-            // At the end, what is queued is read: at most three from each rank and the wake-up.
-            let mut left_to_read = 3 * size + 1;
-            while left_to_read > 0 {
-                if finishing.load(Ordering::SeqCst) {
-                    left_to_read -= 1;
-                    if socket.set_nonblocking(true).is_err() {
-                        break;
-                    }
-                }
-                match socket.recv(&mut datagram) {
-                    Ok(length) => {
-                        if let Some((rank, report)) = parse(&datagram[..length], &token, size) {
-                            let _ = events.send(Event::Reported(rank, report));
-                        }
-                    }
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Err(_) => break,
-                }
+        deliver: impl FnMut(usize, Report) + Send + 'static,
+    ) -> io::Result<Arc<Self>> {
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        socket.set_nonblocking(true)?;
+        // All ranks may report at once. The system grants as much of this as it allows.
+        let _ = SockRef::from(&socket).set_recv_buffer_size((size + 64) * 2 * MAX_REPORT_BYTES);
+        let (address, watched) = (socket.local_addr()?, socket.try_clone()?);
+        let deliver = Mutex::new(Box::new(deliver) as Box<Deliver>);
+        let reports = Arc::new(Self { socket, address, size, token, deliver });
+        let weak = Arc::downgrade(&reports);
+        os::background(move || {
+            while os::wait_for_datagram(&watched).is_ok()
+                && let Some(reports) = weak.upgrade()
+            {
+                reports.catch_up();
             }
-            let _ = events.send(Event::Drained(Ok(())));
         })?;
         Ok(reports)
     }
@@ -75,22 +87,41 @@ impl Reports {
         format!("{} {}", self.address.port(), self.token)
     }
 
-    /// Has the reader pass on what has arrived, and then send [`Event::Drained`].
-    pub(super) fn finish(&self) -> io::Result<()> {
-        self.finishing.store(true, Ordering::SeqCst);
-        // This is dropped only if the queue is full, and then the reader is not asleep.
-        self.socket.send_to(b"\n", self.address).map(drop)
+    /// Delivers the reports that have arrived. A thread that has seen a rank write or exit calls
+    /// this first, so that the report which explains the event is never overtaken by it.
+    pub(super) fn catch_up(&self) {
+        let mut deliver = self.deliver.lock();
+        let mut datagram = [0; MAX_REPORT_BYTES];
+        // The bound keeps a flood of datagrams from holding the caller.
+        for _ in 0..REPORTS_PER_RANK * self.size + 64 {
+            let Ok(length) = self.socket.recv(&mut datagram) else { return };
+            if let Some((rank, report)) = parse(&datagram[..length], &self.token, self.size) {
+                deliver(rank, report);
+            }
+        }
+    }
+}
+
+impl Drop for Reports {
+    fn drop(&mut self) {
+        // This wakes the thread, which then finds that it has nobody to work for.
+        let _ = self.socket.send_to(b"\n", self.address);
     }
 }
 
 fn parse(datagram: &[u8], token: &str, size: usize) -> Option<(usize, Report)> {
-    let words: Vec<_> = str::from_utf8(datagram).ok()?.split(' ').collect();
+    let datagram = String::from_utf8_lossy(datagram);
+    let (head, text) = datagram.split_once('\n').unwrap_or((&datagram, ""));
+    let words: Vec<_> = head.split(' ').collect();
     let rank = |word: &str| word.parse().ok().filter(|&rank| rank < size);
     match words[..] {
         [given, ..] if given != token => None,
         [_, from, "joining"] => Some((rank(from)?, Report::Joining)),
         [_, from, "joined"] => Some((rank(from)?, Report::Joined)),
         [_, from, "blames", culprit] => Some((rank(from)?, Report::Blames(rank(culprit)?))),
+        [_, from, "sees", kind] => {
+            Some((rank(from)?, Report::Sees { kind: kind.into(), text: text.into() }))
+        }
         _ => None,
     }
 }
@@ -104,6 +135,8 @@ mod tests {
         assert_eq!(parse(b"key 0 joining", "key", 4), Some((0, Report::Joining)));
         assert_eq!(parse(b"key 3 joined", "key", 4), Some((3, Report::Joined)));
         assert_eq!(parse(b"key 1 blames 2", "key", 4), Some((1, Report::Blames(2))));
+        let sees = Report::Sees { kind: "Lost".into(), text: "a b\nc".into() };
+        assert_eq!(parse(b"key 2 sees Lost\na b\nc", "key", 4), Some((2, sees)));
     }
 
     #[test]

@@ -5,73 +5,140 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
-use super::output::{Output, Stream};
-use super::reports::Reports;
-use super::{Args, Ending, Event, background, os};
+use super::args::Args;
+use super::os::{self, Exit, Signal};
+use super::output::{Output, Stream, Writer};
+use super::repeats::Repeats;
+use super::reports::{Report, Reports};
+use super::verdict::Ending;
 
-/// A running job. Dropping it kills what is left of the ranks.
+/// What the threads of a job tell its supervisor.
+pub(super) enum Event {
+    Exited(usize, Exit),
+    Reported(usize, Report),
+    /// The launcher was asked to end.
+    Interrupted(Signal),
+    /// A relay has passed on all the output of one pipe, or says why it could not.
+    Drained(io::Result<()>),
+}
+
+/// What lasts through the restarts of a job.
+pub(super) struct Launcher {
+    signals: os::Signals,
+    input: os::Input,
+}
+
+/// One attempt at a job. Dropping it kills what is left of the ranks.
 pub(super) struct Job {
     pub(super) size: usize,
     pub(super) ranks: os::Ranks,
     pub(super) events: Receiver<Event>,
     pub(super) output: Output,
-    pub(super) reports: Reports,
+    /// How many relays of output there are.
+    pub(super) relays: usize,
+    reports: Arc<Reports>,
+    repeats: Arc<Mutex<Repeats>>,
     sender: SyncSender<Event>,
     _port: Socket,
 }
 
-pub(super) fn start(args: &Args) -> Result<Job, Ending> {
-    let unprepared = |error| Ending::failure(1, format!("cannot prepare the job: {error}"));
-    let (program, arguments) = args.command.split_first().expect("clap requires a program");
-    let mut command = Command::new(program);
-    command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
-
-    let mut job = prepare(args.ranks, &mut command).map_err(unprepared)?;
-    for rank in 0..args.ranks {
-        command.env("SPMD_RANK", rank.to_string());
-        command.stdin(if rank == 0 { os::input() } else { Stdio::null() });
-        let child = job.ranks.spawn(&mut command).map_err(|e| not_started(program, rank, &e))?;
-        log::debug!("rank {rank} is process {}", child.id());
-        watch(&job, rank, child, args.prefix).map_err(unprepared)?;
+impl Launcher {
+    pub(super) fn new() -> Result<Self, Ending> {
+        Ok(Self { signals: os::Signals::catch().map_err(unprepared)?, input: os::Input::default() })
     }
-    Ok(job)
+
+    /// The signal that has asked the launcher to end, if one has.
+    pub(super) fn interrupt(&self) -> Option<Signal> {
+        self.signals.interrupt()
+    }
+
+    pub(super) fn start(&self, args: &Args, restart: u64) -> Result<Job, Ending> {
+        let (program, arguments) = args.command.split_first().expect("clap requires a program");
+        let mut command = Command::new(program);
+        command.args(arguments).env("SPMD_RESTART", restart.to_string());
+        if !args.raw {
+            command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        }
+        let mut job = self.prepare(args.ranks, &mut command).map_err(unprepared)?;
+        for rank in 0..args.ranks {
+            command.env("SPMD_RANK", rank.to_string());
+            command.stdin(if rank == 0 { self.input.for_rank_0() } else { Stdio::null() });
+            let spawned = job.ranks.spawn(&mut command);
+            let mut child = spawned.map_err(|error| not_started(program, rank, &error))?;
+            log::debug!("rank {rank} is process {}", child.id());
+            if let Some(stdin) = child.stdin.take() {
+                self.input.relay_to(stdin).map_err(unprepared)?;
+            }
+            job.watch(rank, child, args.prefix).map_err(unprepared)?;
+        }
+        Ok(job)
+    }
+
+    /// Sets up all that the ranks share, and puts it in their environment.
+    fn prepare(&self, size: usize, command: &mut Command) -> io::Result<Job> {
+        // The queue has room for each rank's exit, two streams and reports. A full one only delays.
+        let (sender, events) = mpsc::sync_channel(8 * size + 8);
+        os::allow_descriptors(2 * size + 64);
+        let interrupts = sender.clone();
+        let ranks =
+            self.signals.adopt(move |signal| drop(interrupts.send(Event::Interrupted(signal))))?;
+        let repeats = Arc::new(Mutex::new(Repeats::new(size)));
+        let reports = Reports::listen(size, random_hex()?, {
+            let (sender, repeats) = (sender.clone(), repeats.clone());
+            move |rank, report| {
+                repeats.lock().reported(rank, &report);
+                let _ = sender.send(Event::Reported(rank, report));
+            }
+        })?;
+        let (port, address) = reserve_port()?;
+        log::debug!("rank 0 of {size} will listen on {address}");
+        command
+            .env("SPMD_SIZE", size.to_string())
+            .env("SPMD_ADDR", address.to_string())
+            .env("SPMD_SECRET", random_hex()?)
+            .env_remove("SPMD_SECRET_FILE")
+            .env("SPMD_INTERNAL_REPORTS", reports.invitation());
+        let output = Output::new()?;
+        Ok(Job { size, ranks, events, output, relays: 0, reports, repeats, sender, _port: port })
+    }
 }
 
-/// Sets up all that the ranks share, and puts it in their environment.
-fn prepare(size: usize, command: &mut Command) -> io::Result<Job> {
-    // Room for an exit, two streams and three reports from each rank. A full queue only delays.
-    let (sender, events) = mpsc::sync_channel(6 * size + 8);
-    os::allow_descriptors(2 * size + 64);
-    let ranks = os::Ranks::new(sender.clone())?;
-    let reports = Reports::listen(size, random_hex()?, sender.clone())?;
-    let (port, address) = reserve_port()?;
-    log::debug!("rank 0 of {size} will listen on {address}");
-    command
-        .env("SPMD_SIZE", size.to_string())
-        .env("SPMD_ADDR", address.to_string())
-        .env("SPMD_SECRET", random_hex()?)
-        .env_remove("SPMD_SECRET_FILE")
-        .env("SPMD_INTERNAL_REPORTS", reports.invitation());
-    Ok(Job { size, ranks, events, output: Output::new()?, reports, sender, _port: port })
+impl Job {
+    /// Starts the threads that pass on a rank's output and wait for its exit.
+    fn watch(&mut self, rank: usize, mut child: Child, prefix: bool) -> io::Result<()> {
+        if let Some((stdout, stderr)) = child.stdout.take().zip(child.stderr.take()) {
+            let prefix = if prefix { format!("[{rank}] ") } else { String::new() };
+            let (reports, repeats) = (self.reports.clone(), self.repeats.clone());
+            let out = self.output.writer(rank, Stream::Out, &prefix);
+            let err = self.output.writer(rank, Stream::Err, &prefix);
+            let sender = self.sender.clone();
+            let drained = move |result| drop(sender.send(Event::Drained(result)));
+            self.output.relay(stdout, out, Writer::write, drained.clone())?;
+            let without_repeats = move |writer: &Writer, bytes: &[u8]| {
+                reports.catch_up();
+                let bytes = repeats.lock().filter(rank, bytes);
+                writer.write(&bytes)
+            };
+            self.output.relay(stderr, err, without_repeats, drained)?;
+            self.relays += 2;
+        }
+        let (events, reports) = (self.sender.clone(), self.reports.clone());
+        os::background(move || {
+            let exit = os::wait(child);
+            reports.catch_up();
+            let _ = events.send(Event::Exited(rank, exit));
+        })
+    }
 }
 
-fn watch(job: &Job, rank: usize, mut child: Child, prefix: bool) -> io::Result<()> {
-    let prefix = if prefix { format!("[{rank}] ") } else { String::new() };
-    let stdout = child.stdout.take().expect("it is piped");
-    let stderr = child.stderr.take().expect("it is piped");
-    job.output.relay(stdout, rank, Stream::Out, prefix.clone(), job.sender.clone())?;
-    job.output.relay(stderr, rank, Stream::Err, prefix, job.sender.clone())?;
-    if let Some(stdin) = child.stdin.take() {
-        os::relay_input(stdin)?;
-    }
-    let events = job.sender.clone();
-    background(move || {
-        let _ = events.send(Event::Exited(rank, os::wait(child)));
-    })
+fn unprepared(error: io::Error) -> Ending {
+    Ending::error(1, format!("cannot prepare the job: {error}"))
 }
 
 /// Takes a free port, and holds it for rank 0 without listening on it.
@@ -100,7 +167,7 @@ fn not_started(program: &OsStr, rank: usize, error: &io::Error) -> Ending {
     let path = Path::new(program);
     let name = path.display();
     if error.kind() != io::ErrorKind::NotFound {
-        return Ending::failure(126, format!("cannot start {name} as rank {rank}: {error}"));
+        return Ending::error(126, format!("cannot start {name} as rank {rank}: {error}"));
     }
     let why = match (path.components().count() == 1, path.is_file()) {
         (true, true) => format!("it is not on the PATH; write ./{name} for the one in this folder"),
@@ -108,7 +175,7 @@ fn not_started(program: &OsStr, rank: usize, error: &io::Error) -> Ending {
         (false, true) => "the interpreter that it names does not exist".to_owned(),
         (false, false) => "no such file".to_owned(),
     };
-    Ending::failure(127, format!("cannot start {name}: {why}"))
+    Ending::error(127, format!("cannot start {name}: {why}"))
 }
 
 #[cfg(test)]

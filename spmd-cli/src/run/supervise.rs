@@ -1,32 +1,36 @@
 //! The launcher's one loop: waits for the ranks, and ends them when the job has failed.
 
 use std::io;
-use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use super::os::Signal;
-use super::start::Job;
-use super::verdict::Evidence;
-use super::{Ending, Event};
+use super::start::{Event, Job};
+use super::verdict::{Ending, Evidence};
 
-/// How long ranks get to end by themselves after a failure or a signal. The library brings a
-/// failure to every waiting rank within this time.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long ranks that only wait for their world to form get to end by themselves, however long the
+/// grace period is. They have nothing to save.
+const JOINING_GRACE: Duration = Duration::from_secs(2);
 
-/// From asking a rank to end to killing it. With [`GRACE`], a failed job is gone within 3 s.
-const LAST_CALL: Duration = Duration::from_millis(500);
+/// The time from asking a rank to end to killing it. With the default grace period of 2 s, in which
+/// the library brings a failure to every waiting rank, a failed job is gone within 3 s.
+const KILL_DELAY: Duration = Duration::from_millis(500);
 
-pub(super) fn supervise(job: Job) -> Ending {
+/// How long a killed rank is waited for. A process that is stuck in the kernel cannot be killed, and
+/// must not hold the launcher.
+const REAPING_LIMIT: Duration = Duration::from_secs(2);
+
+/// Sees a job to its end. After a failure or a signal, the ranks get `grace` to end by themselves.
+pub(super) fn supervise(job: Job, grace: Duration) -> Ending {
     let mut supervisor = Supervisor {
         evidence: Evidence::new(job.size),
         running: job.size,
-        readers: 2 * job.size + 1,
+        relays: job.relays,
         ended_by_us: false,
         interrupts: Vec::new(),
         output_error: None,
         job,
     };
-    supervisor.see_ranks_out();
+    supervisor.see_ranks_out(grace);
     supervisor.drain();
     supervisor.ending()
 }
@@ -35,72 +39,70 @@ struct Supervisor {
     job: Job,
     evidence: Evidence,
     running: usize,
-    /// Readers of output and of reports that have not finished.
-    readers: usize,
-    /// From here on, what a rank does is our doing, and no evidence.
+    /// How many relays of output have not finished.
+    relays: usize,
+    /// Whether the launcher has begun to end the ranks. What they do after that is no evidence.
     ended_by_us: bool,
-    /// The first two.
+    /// The first two signals that asked the launcher to end.
     interrupts: Vec<Signal>,
     output_error: Option<io::Error>,
 }
 
 impl Supervisor {
-    fn see_ranks_out(&mut self) {
+    fn see_ranks_out(&mut self, grace: Duration) {
         let trouble = |s: &Self| s.evidence.doomed() || !s.interrupts.is_empty();
-        // Trouble can pass: an exit may only have overtaken the report that explains it.
+        let over = |s: &Self| s.running == 0 || !trouble(s) || s.interrupts.len() > 1;
+        // Trouble can pass: a rank that seemed to wait for a deserter may report that it has joined.
         while self.running > 0 {
             self.wait_until(None, |s| s.running == 0 || trouble(s));
-            let over = |s: &Self| s.running == 0 || !trouble(s) || s.interrupts.len() > 1;
-            self.wait_until(Some(GRACE), over);
+            let short = grace.min(JOINING_GRACE);
+            self.wait_until(Some(short), over);
+            self.wait_until(Some(grace - short), |s| over(s) || s.evidence.all_wait_to_join());
             if self.running > 0 && trouble(self) {
                 log::debug!("ending the {} ranks that are left", self.running);
                 self.ended_by_us = true;
                 self.job.ranks.terminate();
-                self.wait_until(Some(LAST_CALL), |s| s.running == 0);
+                self.wait_until(Some(KILL_DELAY), |s| s.running == 0);
                 break;
             }
         }
-        // Also after a success, for whatever the ranks left running in the background.
+        // A job that has succeeded may have left processes running in the background too.
         self.job.ranks.kill();
-        // A process that is stuck in the kernel cannot be killed, and must not hold us.
-        self.wait_until(Some(GRACE), |s| s.running == 0);
+        self.wait_until(Some(REAPING_LIMIT), |s| s.running == 0);
     }
 
-    /// Waits for the output, however slowly it is taken, unless the user wants us gone.
+    /// Waits for the output, however slowly it is taken, unless the user wants the launcher gone.
     fn drain(&mut self) {
         self.job.output.finish();
-        if self.job.reports.finish().is_err() {
-            self.readers = self.readers.saturating_sub(1);
-        }
-        self.wait_until(None, |s| s.readers == 0 || !s.interrupts.is_empty());
-        self.wait_until(Some(LAST_CALL), |s| s.readers == 0);
+        self.wait_until(None, |s| s.relays == 0 || !s.interrupts.is_empty());
+        self.wait_until(Some(KILL_DELAY), |s| s.relays == 0);
     }
 
     fn ending(self) -> Ending {
         let verdict = self.evidence.verdict();
         let ending = match (self.interrupts.first(), self.output_error) {
-            (Some(&signal), _) => Ending {
-                signal: Some(signal),
-                ..Ending::failure(signal.exit_code(), format!("interrupted by {signal}"))
-            },
+            (Some(&signal), _) => Ending::interrupted(signal),
+            // As in `spmd run ... | head`, the ranks have met the closed pipe, and answer for it.
+            (None, Some(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Ending { is_fault_of_ranks: false, ..verdict }
+            }
             (None, Some(error)) => {
-                Ending::failure(1, format!("cannot write the ranks' output: {error}"))
+                Ending::error(1, format!("cannot write the ranks' output: {error}"))
             }
             (None, None) => verdict,
         };
         // If nobody takes the output, one more line could block for ever.
-        Ending { last_line: ending.last_line.filter(|_| self.readers == 0), ..ending }
+        Ending { last_line: ending.last_line.filter(|_| self.relays == 0), ..ending }
     }
 
     fn wait_until(&mut self, limit: Option<Duration>, done: impl Fn(&Self) -> bool) {
-        let deadline = limit.map(|limit| Instant::now() + limit);
+        let start = Instant::now();
         while !done(self) {
-            let event = match deadline.map(|at| at.checked_duration_since(Instant::now())) {
-                None => self.job.events.recv().map_err(RecvTimeoutError::from),
-                Some(Some(left)) => self.job.events.recv_timeout(left),
-                Some(None) => return,
+            let event = match limit.map(|limit| limit.checked_sub(start.elapsed())) {
+                None => self.job.events.recv().ok(),
+                Some(left) => left.and_then(|left| self.job.events.recv_timeout(left).ok()),
             };
-            let Ok(event) = event else { return };
+            let Some(event) = event else { return };
             self.note(event);
         }
     }
@@ -115,16 +117,15 @@ impl Supervisor {
                 }
             }
             Event::Reported(rank, report) if !self.ended_by_us => {
-                self.evidence.reported(rank, report);
+                self.evidence.reported(rank, &report);
             }
             Event::Interrupted(signal) if self.interrupts.len() < 2 => self.interrupts.push(signal),
             Event::Reported(..) | Event::Interrupted(_) => {}
             Event::Drained(result) => {
-                self.readers = self.readers.saturating_sub(1);
-                // As in `spmd run ... | head`: the ranks meet the closed pipe, and answer for it.
-                if let Some(error) = result.err().filter(|e| e.kind() != io::ErrorKind::BrokenPipe)
-                {
-                    self.output_error.get_or_insert(error);
+                self.relays -= 1;
+                let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+                if result.is_err() && self.output_error.as_ref().is_none_or(is_broken_pipe) {
+                    self.output_error = result.err();
                 }
             }
         }

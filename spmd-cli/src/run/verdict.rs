@@ -1,58 +1,80 @@
 //! Works out from exits and reports which rank was the first cause of a failure.
 
-use std::fmt;
-
-use super::Ending;
-use super::os::Signal;
+use super::os::{Exit, Signal};
 use super::reports::Report;
 
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Exit {
-    Code(i32),
-    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has signals"))]
-    Signal(Signal),
+/// How the launcher ends.
+#[derive(Debug, PartialEq)]
+pub(super) struct Ending {
+    pub(super) code: u8,
+    pub(super) last_line: Option<String>,
+    /// The signal that interrupted the job.
+    pub(super) signal: Option<Signal>,
+    /// Whether the ranks failed by themselves, so that starting them again may help.
+    pub(super) is_fault_of_ranks: bool,
+}
+
+impl Ending {
+    const SUCCESS: Self = Self { code: 0, last_line: None, signal: None, is_fault_of_ranks: false };
+
+    /// The launcher could not do its own part.
+    pub(super) fn error(code: u8, line: String) -> Self {
+        Self { code, last_line: Some(line), ..Self::SUCCESS }
+    }
+
+    pub(super) fn interrupted(signal: Signal) -> Self {
+        let line = format!("interrupted by {signal}");
+        Self { signal: Some(signal), ..Self::error(signal.exit_code(), line) }
+    }
+
+    fn failure(code: u8, line: String) -> Self {
+        Self { is_fault_of_ranks: true, ..Self::error(code, line) }
+    }
 }
 
 /// What the ranks did by themselves, before the launcher ended any.
 pub(super) struct Evidence {
-    exits: Vec<Option<Exit>>,
-    blames: Vec<Option<usize>>,
-    first_exit: Option<usize>,
+    ranks: Vec<RankRecord>,
     first_failed_exit: Option<usize>,
-    joining: bool,
-    joined: bool,
+    /// The most worlds that any rank has joined. A world forms for all ranks or for none.
+    worlds_formed: u64,
+}
+
+#[derive(Clone, Default)]
+struct RankRecord {
+    exit: Option<Exit>,
+    is_joining: bool,
+    worlds_joined: u64,
+    /// The rank that this one blames for the failure of its latest world.
+    blames: Option<usize>,
+    /// A description of that failure, if it lies between the ranks.
+    collective_fault: Option<&'static str>,
 }
 
 impl Evidence {
     pub(super) fn new(size: usize) -> Self {
-        Self {
-            exits: vec![None; size],
-            blames: vec![None; size],
-            first_exit: None,
-            first_failed_exit: None,
-            joining: false,
-            joined: false,
-        }
+        Self { ranks: vec![RankRecord::default(); size], first_failed_exit: None, worlds_formed: 0 }
     }
 
     pub(super) fn exited(&mut self, rank: usize, exit: Exit) {
-        self.exits[rank] = Some(exit);
-        self.first_exit.get_or_insert(rank);
+        self.ranks[rank].exit = Some(exit);
         if exit.failed() {
             self.first_failed_exit.get_or_insert(rank);
         }
     }
 
-    pub(super) fn reported(&mut self, rank: usize, report: Report) {
-        match report {
-            Report::Joining => self.joining = true,
+    pub(super) fn reported(&mut self, rank: usize, report: &Report) {
+        let record = &mut self.ranks[rank];
+        match *report {
+            Report::Joining => record.is_joining = true,
             Report::Joined => {
-                self.joined = true;
                 // A program that starts another world has got over the failure of the last.
-                self.blames[rank] = None;
+                let (exit, worlds_joined) = (record.exit, record.worlds_joined + 1);
+                *record = RankRecord { exit, worlds_joined, ..RankRecord::default() };
+                self.worlds_formed = self.worlds_formed.max(worlds_joined);
             }
-            Report::Blames(culprit) => self.blames[rank] = Some(culprit),
+            Report::Blames(culprit) => record.blames = Some(culprit),
+            Report::Sees { .. } => record.collective_fault = report.collective_fault(),
         }
     }
 
@@ -61,21 +83,29 @@ impl Evidence {
         self.first_failed_exit.is_some() || self.deserter().is_some()
     }
 
+    /// Whether every rank that still runs is waiting for a world to form.
+    pub(super) fn all_wait_to_join(&self) -> bool {
+        self.ranks.iter().all(|record| record.exit.is_some() || self.waits_to_join(record))
+    }
+
     pub(super) fn verdict(&self) -> Ending {
         let Some(mut witness) = self.first_failed_exit else {
             return self.deserter().map_or(Ending::SUCCESS, |rank| {
                 Ending::failure(1, format!("rank {rank} exited without joining the other ranks"))
             });
         };
-        // Follow the blame back. `witness` is always a rank that failed.
-        let mut followed = vec![false; self.exits.len()];
+        // The loop follows the blame back to its start. `witness` is always a rank that failed.
+        let mut followed = vec![false; self.ranks.len()];
         loop {
             followed[witness] = true;
-            let exit = self.exits[witness].expect("a witness has exited");
-            let Some(blamed) = self.blames[witness].filter(|&rank| !followed[rank]) else {
-                return Ending::failure(exit.code(), format!("rank {witness} {exit}"));
+            let record = &self.ranks[witness];
+            let exit = record.exit.expect("a witness has exited");
+            let Some(blamed) = record.blames.filter(|&rank| !followed[rank]) else {
+                let fault = record.collective_fault.filter(|_| record.blames.is_none());
+                let line = fault.map_or_else(|| format!("rank {witness} {exit}"), str::to_owned);
+                return Ending::failure(exit.code(), line);
             };
-            let deed = match self.exits[blamed] {
+            let deed = match self.ranks[blamed].exit {
                 Some(exit) if exit.failed() => {
                     witness = blamed;
                     continue;
@@ -87,33 +117,19 @@ impl Evidence {
         }
     }
 
-    /// A rank that is gone while the others wait for the world to form.
+    /// A rank that is gone while others wait for a world to form. One that never came is preferred
+    /// to one that came and gave up.
     fn deserter(&self) -> Option<usize> {
-        self.first_exit.filter(|_| self.joining && !self.joined)
-    }
-}
-
-impl Exit {
-    fn failed(self) -> bool {
-        self != Self::Code(0)
-    }
-
-    /// The launcher's own code for this failure, as a shell would give it.
-    fn code(self) -> u8 {
-        match self {
-            // Windows has codes of 32 bits, and cutting one short could make it 0.
-            Self::Code(code) => u8::try_from(code).unwrap_or(1),
-            Self::Signal(signal) => signal.exit_code(),
+        if !self.ranks.iter().any(|record| self.waits_to_join(record)) {
+            return None;
         }
+        let gone = self.ranks.iter().enumerate().filter(|(_, record)| record.exit.is_some());
+        gone.min_by_key(|(_, record)| record.is_joining).map(|(rank, _)| rank)
     }
-}
 
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "exited with code {code}"),
-            Self::Signal(signal) => write!(f, "was killed by {signal}"),
-        }
+    /// A rank that is still joining a world which others have joined is only slow, and not waiting.
+    fn waits_to_join(&self, record: &RankRecord) -> bool {
+        record.is_joining && record.worlds_joined == self.worlds_formed
     }
 }
 
@@ -128,7 +144,7 @@ mod tests {
             evidence.exited(rank, Exit::Code(code));
         }
         for &(rank, culprit) in blames {
-            evidence.reported(rank, Report::Blames(culprit));
+            evidence.reported(rank, &Report::Blames(culprit));
         }
         evidence.verdict()
     }
@@ -174,26 +190,39 @@ mod tests {
     #[test]
     fn a_new_world_forgets_the_blame_in_the_last() {
         let mut evidence = Evidence::new(2);
-        evidence.reported(0, Report::Blames(1));
-        evidence.reported(0, Report::Joined);
+        evidence.reported(0, &Report::Blames(1));
+        evidence.reported(0, &Report::Joined);
         evidence.exited(0, Exit::Code(3));
         assert_eq!(evidence.verdict(), failure(3, "rank 0 exited with code 3"));
     }
 
     #[test]
     fn a_clean_exit_dooms_the_job_only_while_others_wait_to_join() {
-        let mut evidence = Evidence::new(2);
+        let mut evidence = Evidence::new(4);
         evidence.exited(1, Exit::Code(0));
         assert!(!evidence.doomed());
-        evidence.reported(0, Report::Joining);
-        assert!(evidence.doomed());
-        // An exit can overtake the report that came before it.
-        evidence.reported(1, Report::Joined);
-        assert!(!evidence.doomed());
+        evidence.reported(3, &Report::Joining);
+        assert!(evidence.doomed() && !evidence.all_wait_to_join());
     }
 
     #[test]
-    fn a_wide_code_is_never_cut_to_success() {
-        assert_eq!(Exit::Code(256).code(), 1);
+    fn a_rank_may_finish_while_another_still_joins_but_may_not_miss_the_next_world() {
+        let mut evidence = Evidence::new(2);
+        evidence.reported(0, &Report::Joining);
+        evidence.reported(1, &Report::Joined);
+        evidence.exited(1, Exit::Code(0));
+        assert!(!evidence.doomed());
+        evidence.reported(0, &Report::Joined);
+        evidence.reported(0, &Report::Joining);
+        assert!(evidence.all_wait_to_join());
+        assert_eq!(evidence.verdict(), failure(1, "rank 1 exited without joining the other ranks"));
+    }
+
+    #[test]
+    fn a_fault_between_the_ranks_names_none_of_them() {
+        let mut evidence = Evidence::new(2);
+        evidence.reported(1, &Report::Sees { kind: "Deadlock".into(), text: String::new() });
+        evidence.exited(1, Exit::Code(3));
+        assert_eq!(evidence.verdict(), failure(3, "the ranks are deadlocked"));
     }
 }

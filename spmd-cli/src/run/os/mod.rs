@@ -2,17 +2,26 @@
 
 #[cfg(unix)]
 mod disposition;
+mod exit;
 #[cfg(unix)]
 mod pipes;
 #[cfg(unix)]
 mod processes;
+#[cfg_attr(windows, path = "no_signal.rs")]
+mod signal;
+mod thread;
 #[cfg(windows)]
 mod windows;
 
+pub(super) use exit::Exit;
+pub(super) use signal::Signal;
+pub(super) use thread::background;
 #[cfg(windows)]
 pub(super) use windows::*;
 #[cfg(unix)]
 pub(super) use {
-    pipes::{Curfew, Pipe, Source, allow_descriptors, input, relay_input},
-    processes::{Ranks, Signal, wait},
+    pipes::{
+        Cutoff, Input, Pipe, Source, allow_descriptors, streams_are_one_file, wait_for_datagram,
+    },
+    processes::{Ranks, Signals, wait},
 };

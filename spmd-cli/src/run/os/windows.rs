@@ -3,35 +3,31 @@
 //! The ranks are in a job object, which kills them when its handle closes, as it does however the
 //! launcher dies. The console gives Ctrl-C to every process itself, so nothing is forwarded.
 
-use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
+use std::net::UdpSocket;
 use std::os::windows::io::AsRawHandle;
 use std::process::{Child, ChildStdin, Command, Stdio};
-use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use win32job::{ExtendedLimitInfo, Job};
 
-use crate::run::Event;
-use crate::run::verdict::Exit;
+use super::exit::Exit;
+use super::signal::Signal;
 
-/// Windows has none.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Signal {}
+pub(crate) struct Signals;
 
-impl Signal {
-    pub(crate) fn exit_code(self) -> u8 {
-        match self {}
+impl Signals {
+    pub(crate) fn catch() -> io::Result<Self> {
+        Ok(Self)
     }
 
-    pub(crate) fn pass_to_parent(self) {
-        match self {}
+    pub(crate) fn interrupt(&self) -> Option<Signal> {
+        None
     }
-}
 
-impl fmt::Display for Signal {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+    pub(crate) fn adopt(&self, _on_interrupt: impl Fn(Signal)) -> io::Result<Ranks> {
+        let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
+        Ok(Ranks { job: Some(job) })
     }
 }
 
@@ -40,11 +36,6 @@ pub(crate) struct Ranks {
 }
 
 impl Ranks {
-    pub(crate) fn new(_signals: SyncSender<Event>) -> io::Result<Self> {
-        let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
-        Ok(Self { job: Some(job) })
-    }
-
     pub(crate) fn spawn(&mut self, command: &mut Command) -> io::Result<Child> {
         let mut child = command.spawn()?;
         if let Some(job) = &self.job
@@ -76,10 +67,10 @@ pub(crate) trait Pipe: Read + Send + 'static {}
 
 impl<T: Read + Send + 'static> Pipe for T {}
 
-/// Has nothing to do here: no process leaves the job, so every pipe ends when the job does.
-pub(crate) struct Curfew;
+/// A cutoff has nothing to do here: no process leaves the job, so every pipe ends when the job does.
+pub(crate) struct Cutoff;
 
-impl Curfew {
+impl Cutoff {
     pub(crate) fn new() -> io::Result<Self> {
         Ok(Self)
     }
@@ -106,13 +97,29 @@ impl<P: Pipe> Read for Source<P> {
     }
 }
 
-/// Any process of a console may read it, so rank 0 never needs [`relay_input`].
-pub(crate) fn input() -> Stdio {
-    Stdio::inherit()
+/// Any process of a console may read it, so rank 0's input never needs a relay.
+#[derive(Default)]
+pub(crate) struct Input(());
+
+impl Input {
+    pub(crate) fn for_rank_0(&self) -> Stdio {
+        Stdio::inherit()
+    }
+
+    pub(crate) fn relay_to(&self, _rank_0: ChildStdin) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
-pub(crate) fn relay_input(_rank_0: ChildStdin) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+/// Only a console can be recognised as the same file.
+pub(crate) fn streams_are_one_file() -> bool {
+    io::stdout().is_terminal() && io::stderr().is_terminal()
+}
+
+/// The standard library cannot wait for a socket that does not block, so this only pauses.
+pub(crate) fn wait_for_datagram(_socket: &UdpSocket) -> io::Result<()> {
+    std::thread::sleep(Duration::from_millis(20));
+    Ok(())
 }
 
 /// There is no limit to raise.

@@ -1,0 +1,46 @@
+//! How a process ended.
+
+use std::fmt;
+
+use super::signal::Signal;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Exit {
+    Code(i32),
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has signals"))]
+    Signal(Signal),
+}
+
+impl Exit {
+    pub(crate) fn failed(self) -> bool {
+        self != Self::Code(0)
+    }
+
+    /// The launcher's own code for this failure, as a shell would give it.
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            // Windows has codes of 32 bits, and cutting one short could make it 0.
+            Self::Code(code) => u8::try_from(code).unwrap_or(1),
+            Self::Signal(signal) => signal.exit_code(),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {signal}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wide_code_is_never_cut_to_success() {
+        assert_eq!(Exit::Code(256).code(), 1);
+    }
+}
