@@ -2,6 +2,7 @@
 
 python3 bench                                  every case, in about 5 minutes
 python3 bench --mode tcp --ranks 2 all-reduce  a part of them
+python3 bench solver transpose                 whole programs
 python3 bench --scale                          many ranks, long buffers and slow links
 """
 
@@ -17,7 +18,7 @@ import chart
 import install
 import libraries
 import report
-from compare import compare
+from compare import PROGRAMS, compare
 from libraries import MODES, PEERS, Mpi, Spmd
 from processes import BenchError, say
 from scale import BENCHMARKS, WITH_PEERS, Scale
@@ -48,9 +49,10 @@ def parse() -> argparse.Namespace:
         nargs="*",
         metavar="CASE",
         help="a case (all-reduce/4KiB), an operation or a size;"
+        f" or among the programs {', '.join(PROGRAMS)};"
         f" with --scale, one of {', '.join(BENCHMARKS)}",
     )
-    add("--scale", action="store_true", help="run the scale benchmarks instead (links needs root)")
+    add("--scale", action="store_true", help="run the scale benchmarks instead (some need root)")
     add("--mode", action="append", choices=MODES, help="may be repeated (default: all)")
     add("--ranks", action="append", type=positive, help="may be repeated (default: 2 and 8)")
     add(
@@ -83,6 +85,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"the scale benchmarks are {', '.join(BENCHMARKS)}")
     if args.scale and not set(args.cases or BENCHMARKS) & set(WITH_PEERS):
         args.peer = []
+    if set(args.cases) & set(PROGRAMS) and (args.baseline or set(args.cases) - set(PROGRAMS)):
+        parser.error("programs run without other cases, and without --baseline")
     if args.svg and set(args.peer) <= {"mpich"}:
         parser.error("--svg needs Open MPI among the peers")
     args.ranks = sorted(set(args.ranks or (2, 8)))

@@ -1,20 +1,19 @@
 /* The cases of `spmd bench`, with MPI: the same buffers, checks and timing, function for function,
- * as workload.rs and timing.rs in spmd-cli/src/bench. Change both together.
+ * as workload.rs in spmd-cli/src/bench. Change both together.
  *
  *     mpirun -n 2 cases ping-pong/8B 2048 all-reduce/1MiB 63 ...
  *
  * Each name is followed by the operations in one batch. The driver takes both from the output of
  * `spmd bench --json`, so the two programs cannot drift apart in the work that they do. */
 
-#include "line.h"
+#include "timing.h"
 
-#include <math.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCHES = 5, BURST_MESSAGES = 64, TAG = 0 };
+enum { BURST_MESSAGES = 64, TAG = 0 };
 enum operation { PING_PONG, BURST, BARRIER, ALL_REDUCE, BROADCAST, ALL_TO_ALL, OPERATIONS };
 
 static const char *const NAMES[OPERATIONS] = {
@@ -27,15 +26,8 @@ struct workload {
     int len; /* elements in one message, buffer or block */
     size_t data_len, outgoing_len;
     double *data, *outgoing;
+    int root; /* leads the next timed operation */
 };
-
-static int rank, ranks;
-
-static _Noreturn void fail(const char *name, const char *why) {
-    fprintf(stderr, "rank %d: %s: %s\n", rank, name, why);
-    MPI_Abort(MPI_COMM_WORLD, 1);
-    exit(1);
-}
 
 static enum operation operation_of(const char *name) {
     size_t len = strcspn(name, "/");
@@ -119,7 +111,8 @@ static double value(int owner, size_t index) {
     return (double)(index + 1) + (double)owner * (1 << 24);
 }
 
-static void check(const struct workload *w, int root) {
+static void check(void *state, int root) {
+    const struct workload *w = state;
     size_t len = (size_t)w->len;
     for (size_t i = 0; i < w->data_len; i++) w->data[i] = value(rank, i);
     for (size_t i = 0; i < w->outgoing_len; i++) w->outgoing[i] = -value(rank, i);
@@ -134,100 +127,23 @@ static void check(const struct workload *w, int root) {
     }
 }
 
-static void settle(void) {
-    double start = MPI_Wtime(), busy;
-    do {
-        busy = MPI_Wtime() - start;
-        MPI_Allreduce(MPI_IN_PLACE, &busy, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    } while (busy < 0.05);
-}
-
-struct batch {
-    double seconds, before, after; /* of one operation, and of the line around the batch */
-};
-
-struct timing {
-    int count;
-    struct batch batches[2 * BATCHES];
-};
-
-static double batch(const struct workload *w, long iterations, int *root) {
-    MPI_Barrier(MPI_COMM_WORLD);
+static double batch(void *state, long iterations) {
+    struct workload *w = state;
     double start = MPI_Wtime();
     for (long i = 0; i < iterations; i++) {
-        step(w, *root);
-        if (w->operation == BROADCAST) *root = *root + 1 == ranks ? 0 : *root + 1;
+        step(w, w->root);
+        if (w->operation == BROADCAST) w->root = w->root + 1 == ranks ? 0 : w->root + 1;
     }
     MPI_Barrier(MPI_COMM_WORLD);
     return (MPI_Wtime() - start) / (double)(iterations * (w->operation == PING_PONG ? 2 : 1));
 }
 
-static void series(const struct workload *w, long iterations, int *root, struct timing *timing) {
-    double seconds[1 + BATCHES], lines[1 + BATCHES];
-    for (int n = 0; n < 1 + BATCHES; n++) {
-        seconds[n] = batch(w, iterations, root);
-        lines[n] = line_time();
-    }
-    MPI_Allreduce(MPI_IN_PLACE, seconds, 1 + BATCHES, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    for (int n = 1; n <= BATCHES; n++)
-        timing->batches[timing->count++] = (struct batch){seconds[n], lines[n - 1], lines[n]};
-}
-
-static struct timing measure(const char *name, long iterations) {
-    if (iterations < 1) fail(name, "needs a number of iterations");
+static struct timing time_case(const char *name, long iterations) {
     struct workload w = workload_new(name);
-    check(&w, 0);
-
-    struct timing timing = {0};
-    int root = 0;
-    series(&w, iterations, &root, &timing);
-    const struct batch *steady = timing.batches, *end = steady + BATCHES;
-    while (steady < end && !alike(steady->before, steady->after)) steady++;
-    if (steady < end && line_await_move(steady->before)) series(&w, iterations, &root, &timing);
-
-    check(&w, ranks - 1);
+    struct timing timing = measure((struct work){&w, check, batch}, iterations);
     free(w.data);
     free(w.outgoing);
     return timing;
 }
 
-static void print_number(double value, const char *then) {
-    if (isfinite(value)) printf("%.4e%s", value, then);
-    else printf("null%s", then);
-}
-
-static void print_case(const char *name, long iterations, const struct timing *timing) {
-    printf("{\"name\":\"%s\",\"iterations\":%ld,\"batches\":[", name, iterations);
-    for (int n = 0; n < timing->count; n++) {
-        printf("%s{\"seconds\":", n ? "," : "");
-        print_number(timing->batches[n].seconds, ",\"line_seconds\":[");
-        print_number(timing->batches[n].before, ",");
-        print_number(timing->batches[n].after, "]}");
-    }
-    printf("]}");
-}
-
-int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (argc < 3 || argc % 2 == 0) fail("usage", "cases NAME ITERATIONS [NAME ITERATIONS]...");
-
-    /* Printing waits for the end: forwarding output would take a core from the ranks. */
-    struct timing timings[argc];
-    line_open();
-    settle();
-    for (int i = 1; i < argc; i += 2) timings[i] = measure(argv[i], atol(argv[i + 1]));
-
-    if (rank == 0) {
-        printf("{\"ranks\":%d,\"cases\":[", ranks);
-        for (int i = 1; i < argc; i += 2) {
-            if (i > 1) printf(",");
-            print_case(argv[i], atol(argv[i + 1]), &timings[i]);
-        }
-        printf("]}\n");
-        fflush(stdout);
-    }
-    MPI_Finalize();
-    return 0;
-}
+int main(int argc, char **argv) { return run_cases(argc, argv, time_case); }

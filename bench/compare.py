@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import install
 from libraries import Mode, Mpi, Spmd
 from placement import Batch, Placements
 from processes import BenchError, Command, Word, run, say
@@ -17,6 +18,8 @@ Run = dict[str, list[Batch]]
 # A median needs this many batches. Further runs try to supply those that a placement lacks.
 LEAST_BATCHES = 3
 _FURTHER_RUNS = 3
+# The cases that are not among those of `spmd bench`, and the operations in a batch of each.
+PROGRAMS = {"solver": 4, "transpose": 4}
 
 
 @dataclass
@@ -37,10 +40,14 @@ class Entrant:
     def measure(self, iterations: dict[str, int], filters: Sequence[str] = ()) -> dict[str, int]:
         """Runs the cases of `iterations`, or else of `filters`, and returns their iterations."""
         program: list[Word]
-        if isinstance(self.library, Spmd):
-            program = [self.library.executable, "bench", "--json", "--", *(iterations or filters)]
+        are_programs = bool(iterations.keys() & PROGRAMS)
+        if isinstance(self.library, Mpi):
+            source = "programs" if are_programs else "cases"
+            program = [self.library.program(source), *arguments(iterations)]
+        elif are_programs:
+            program = [install.scale_program(), "programs", *arguments(iterations)]
         else:
-            program = [self.library.program("cases"), *c_arguments(iterations)]
+            program = [self.library.executable, "bench", "--json", "--", *(iterations or filters)]
         ran, batches = run_cases(self.library.launch(self.mode, self.ranks, program), self.ranks)
         if iterations and ran != iterations:
             raise BenchError(f"{self.library.name} ran {ran}, not {iterations}")
@@ -71,7 +78,7 @@ class _Contest:
     ) -> None:
         self.ranks, self._filters = ranks, filters
         # Operations in a batch, by case. Our first run sets them, and all others must follow.
-        self._iterations: dict[str, int] = {}
+        self._iterations = {name: PROGRAMS[name] for name in filters if name in PROGRAMS}
         self._entrants: dict[tuple[str, Mode], Entrant] = {}
         self._fields = [[self._entrant(each, mode) for each in libraries] for mode in modes]
 
@@ -104,7 +111,7 @@ class _Contest:
         return Placements(b for entrant in self._entrants.values() for b in entrant.batches())
 
 
-def c_arguments(iterations: dict[str, int]) -> list[Word]:
+def arguments(iterations: dict[str, int]) -> list[Word]:
     return [word for case, count in iterations.items() for word in (case, str(count))]
 
 

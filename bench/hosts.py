@@ -24,6 +24,11 @@ class Host:
         """The words that make a command run on this host."""
         return ["ip", "netns", "exec", self.namespace]
 
+    def received_bytes(self) -> int:
+        """All that has come over its link."""
+        counter = f"/sys/class/net/{INTERFACE}/statistics/rx_bytes"
+        return int(run(Command([*self.enter, "cat", counter])).output)
+
 
 @contextlib.contextmanager
 def gigabit_hosts(count: int) -> Iterator[list[Host]]:

@@ -1,5 +1,6 @@
 """Installs the MPI libraries and builds the programs, skipping what is already there."""
 
+import functools
 import json
 import os
 import shutil
@@ -59,6 +60,12 @@ def cargo(package: str, kind: str, target: str) -> Path:
     raise BenchError(f"this built no program:\n  {command}")
 
 
+@functools.cache
+def scale_program() -> Path:
+    """The ranks of every benchmark but `spmd bench`."""
+    return cargo("spmd-cli", "bench", "scale")
+
+
 def c_program(name: str, library: str, mpicc: Path, lib: Path | None) -> Path:
     """Compiles `bench/NAME.c` against one MPI library, whose files are in `lib` if not standard."""
     if not shutil.which("cc"):
@@ -68,5 +75,5 @@ def c_program(name: str, library: str, mpicc: Path, lib: Path | None) -> Path:
     flags = ["-std=c11", "-O3", "-Wall", "-Wextra", *([f"-Wl,-rpath,{lib}"] if lib else [])]
     # conda-forge's wrappers would look for conda-forge's compiler.
     compiler = {"OMPI_CC": "cc", "MPICH_CC": "cc"}
-    run(Command([mpicc, *flags, ROOT / "bench" / f"{name}.c", "-o", program], compiler))
+    run(Command([mpicc, *flags, ROOT / "bench" / f"{name}.c", "-lm", "-o", program], compiler))
     return program

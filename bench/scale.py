@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from statistics import median
 
+import counts
 import install
 import links
 from compare import rotated
@@ -26,9 +26,13 @@ class Scale:
     modes: Sequence[Mode]
     rounds: int
 
-    @cached_property
+    @property
     def program(self) -> Path:
-        return install.cargo("spmd-cli", "bench", "scale")
+        return install.scale_program()
+
+    @property
+    def open_mpis(self) -> list[Mpi]:
+        return [mpi for mpi in self.peers if mpi.is_open_mpi]
 
     def runs(self, benchmark: str, mode: Mode, ranks: int) -> list[Figures]:
         """The figures of each round, with the time from start to exit as `wall_seconds`."""
@@ -52,10 +56,6 @@ def _world(mode: Mode, ranks: int) -> str:
 
 def _median(runs: Sequence[Figures], name: str) -> float:
     return median(max(figures[name]) for figures in runs)
-
-
-def slow_links(scale: Scale) -> Table:
-    return links.table(scale.program, [mpi for mpi in scale.peers if mpi.is_open_mpi], scale.rounds)
 
 
 def many_ranks(scale: Scale) -> Table:
@@ -134,12 +134,29 @@ def exact_sum(scale: Scale) -> Table:
     return Table("Summing a million values on one rank", header, rows)
 
 
+def values(scale: Scale) -> Table:
+    rows = []
+    for mode in scale.modes:
+        runs = scale.runs("values", mode, 2)
+        for length in (1_000, 100_000, 1_000_000):
+            plain, value = (_median(runs, f"{way}_{length}_seconds") for way in ("plain", "value"))
+            cells = [figure(plain * 1e6), figure(value * 1e6), f"{value / plain:.1f}"]
+            rows.append([f"{_world(mode, 2)}: {length:,} values", *cells])
+    return Table("A Vec<f64>, one way", ["Case", "send, µs", "send_value, µs", "Ratio"], rows)
+
+
 BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "ranks": many_ranks,
     "held": held_messages,
     "memory": long_buffer,
     "startup": start_to_exit,
     "exact-sum": exact_sum,
-    "links": slow_links,
+    "values": values,
+    "instructions": lambda scale: counts.short_messages(scale.program),
+    "growth": lambda scale: counts.growth(scale.program),
+    "crowd": lambda scale: counts.crowd(scale.program, scale.ours),
+    "links": lambda scale: links.speed(scale.program, scale.open_mpis, scale.rounds, 4, 1),
+    "hosts": lambda scale: links.speed(scale.program, scale.open_mpis, scale.rounds, 2, 4),
+    "traffic": lambda scale: links.traffic(scale.program),
 }
-WITH_PEERS = ("startup", "links")
+WITH_PEERS = ("startup", "links", "hosts")

@@ -6,6 +6,7 @@ use spmd::BoxError;
 
 use crate::bench::case::{Case, Operation};
 use crate::bench::timing;
+use crate::bench::workload::Workload;
 use crate::{World, median, print_slowest};
 
 const HELD: u32 = 4000;
@@ -29,7 +30,8 @@ pub(crate) fn run(world: &mut World) -> Result<(), BoxError> {
             }
             world.barrier()?;
             receives[state].push(receive_seconds(world, peer)?);
-            let ping_pong = timing::measure(world, Case::new(Operation::PingPong, 8), 500, None)?;
+            let mut work = Workload::new(Case::new(Operation::PingPong, 8), 2);
+            let ping_pong = timing::measure(world, &mut work, 500, None)?;
             ping_pongs[state].push(ping_pong.seconds());
             for tag in 1..=held {
                 if world.recv::<u32>(peer, tag)? != [tag] {

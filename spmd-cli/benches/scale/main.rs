@@ -1,8 +1,11 @@
 //! The ranks of the scale benchmarks. `python3 bench --scale` starts them and reads their figures,
 //! which they print as JSON, an object on each line.
 
+mod counts;
 mod exact_sum;
 mod held;
+mod programs;
+mod values;
 
 /// The method of `spmd bench`, for cases that are too long to be among its own.
 #[path = "../../src/bench"]
@@ -19,8 +22,6 @@ mod bench {
 use std::time::Instant;
 use std::{env, fs};
 
-use bench::case::{Case, Operation};
-use bench::report::{self, Row};
 use bench::timing::median;
 use spmd::op::{Max, Sum};
 use spmd::{AnyTransport, BoxError};
@@ -29,12 +30,15 @@ type World = spmd::World<AnyTransport>;
 
 fn main() -> Result<(), BoxError> {
     // `cargo bench` adds `--bench`.
-    let benchmark = match env::args().skip(1).find(|arg| !arg.starts_with('-')).as_deref() {
+    let args = Vec::from_iter(env::args().skip(1).filter(|arg| !arg.starts_with('-')));
+    let benchmark = match args.first().map(String::as_str) {
+        Some("count") => return counts::run(&args[1..]),
+        Some("programs") => return Ok(spmd::run(|world| programs::run(world, &args[1..]))?),
+        Some("values") => values::run,
         Some("ranks") => many_ranks,
         Some("held") => held::run,
         Some("memory") => long_buffer,
         Some("exact-sum") => exact_sum::run,
-        Some("links") => slow_links,
         Some(other) => return Err(format!("there is no benchmark called {other}").into()),
         None => {
             eprintln!("the scale benchmarks are run by `python3 bench --scale`");
@@ -75,20 +79,6 @@ fn long_buffer(world: &mut World) -> Result<(), BoxError> {
         return Err(format!("element {index} is wrong: {}", buffer[index]).into());
     }
     print_slowest(world, "seconds", seconds)
-}
-
-fn slow_links(world: &mut World) -> Result<(), BoxError> {
-    bench::timing::settle(world)?;
-    let mut rows = Vec::new();
-    for operation in [Operation::AllReduce, Operation::Broadcast] {
-        let (case, iterations) = (Case::new(operation, 64 << 20), 1);
-        let timing = bench::timing::measure(world, case, iterations, None)?;
-        rows.push(Row { case, iterations, timing });
-    }
-    if world.rank() == 0 {
-        print!("{}", report::json(world.size(), &rows));
-    }
-    Ok(())
 }
 
 fn print_slowest(world: &mut World, name: &str, seconds: f64) -> Result<(), BoxError> {

@@ -15,6 +15,7 @@ use spmd::{BoxError, Transport, World};
 use case::{CASES, Case};
 use line::Line;
 use report::{Progress, Row};
+use workload::Workload;
 
 /// Measure latency and bandwidth
 ///
@@ -58,7 +59,8 @@ fn bench<T: Transport>(world: &mut World<T>, args: &Args) -> Result<(), BoxError
             progress.show(rows.len(), case);
         }
         let iterations = case.iterations(ranks);
-        let timing = timing::measure(world, case, iterations, line.as_mut())?;
+        let timing =
+            timing::measure(world, &mut Workload::new(case, ranks), iterations, line.as_mut())?;
         rows.push(Row { case, iterations, timing });
     }
     drop(progress);

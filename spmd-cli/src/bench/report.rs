@@ -50,21 +50,28 @@ pub(crate) fn table(ranks: usize, rows: &[Row]) -> String {
 
 /// Names are plain ASCII and the numbers finite, so nothing here needs escaping.
 pub(crate) fn json(ranks: usize, rows: &[Row]) -> String {
-    let number = |value: Option<f64>| value.map_or("null".to_owned(), |v| format!("{v:.4e}"));
-    let batch = |&Batch { seconds, line }: &Batch| {
-        let [before, after] = line.map(number);
-        format!(r#"{{"seconds":{seconds:.4e},"line_seconds":[{before},{after}]}}"#)
-    };
     let object = |row: &Row| {
         let Row { case, iterations, timing } = row;
         let (seconds, rate) = (timing.seconds(), number(row.bytes_per_second(ranks)));
-        let batches = timing.batches.iter().map(batch).collect::<Vec<_>>().join(",");
+        let batches = json_batches(timing);
         format!(
             r#"{{"name":"{case}","iterations":{iterations},"seconds":{seconds:.4e},"bytes_per_second":{rate},"batches":[{batches}]}}"#
         )
     };
     let cases: Vec<String> = rows.iter().map(object).collect();
     format!("{{\"ranks\":{ranks},\"cases\":[{}]}}\n", cases.join(","))
+}
+
+pub(crate) fn json_batches(timing: &Timing) -> String {
+    let batch = |&Batch { seconds, line }: &Batch| {
+        let [before, after] = line.map(number);
+        format!(r#"{{"seconds":{seconds:.4e},"line_seconds":[{before},{after}]}}"#)
+    };
+    timing.batches.iter().map(batch).collect::<Vec<_>>().join(",")
+}
+
+fn number(value: Option<f64>) -> String {
+    value.map_or("null".to_owned(), |value| format!("{value:.4e}"))
 }
 
 /// Three significant digits, in the first of `units` (each 1,000 times the last) that fits.

@@ -1,18 +1,25 @@
 //! How a case is timed.
 //!
-//! `bench/cases.c` in the repository does the same with MPI. Change both together.
+//! `bench/timing.h` in the repository does the same with MPI. Change both together.
 
 use std::time::{Duration, Instant};
 
 use spmd::op::Max;
 use spmd::{BoxError, Transport, World};
 
-use super::case::{Case, Operation};
 use super::line::{Line, alike};
-use super::workload::Workload;
 
 /// Timed batches in a series. Their median ignores the one or two that something interrupted.
 const BATCHES: usize = 5;
+
+/// Something that is timed in batches.
+pub(crate) trait Work<T: Transport> {
+    /// Does the work once, with `root` leading where that matters, and checks the result.
+    fn check(&mut self, world: &mut World<T>, root: usize) -> Result<(), BoxError>;
+
+    /// Runs a batch, and gives this rank's seconds for one operation.
+    fn batch(&mut self, world: &mut World<T>, iterations: usize) -> spmd::Result<f64>;
+}
 
 /// The timed batches of one case, the same on every rank.
 pub(crate) struct Timing {
@@ -63,67 +70,40 @@ pub(crate) fn settle<T: Transport>(world: &mut World<T>) -> spmd::Result<()> {
 /// second series follows the first if the cores then move.
 pub(crate) fn measure<T: Transport>(
     world: &mut World<T>,
-    case: Case,
+    work: &mut dyn Work<T>,
     iterations: usize,
     mut line: Option<&mut Line>,
 ) -> Result<Timing, BoxError> {
-    let ranks = world.size();
-    let mut runner = Runner { case, iterations, workload: Workload::new(case, ranks), root: 0 };
-    runner.workload.check(world, 0)?;
-
-    let mut timing = Timing { batches: runner.series(world, line.as_deref_mut())? };
+    work.check(world, 0)?;
+    let mut timing = Timing { batches: series(world, work, iterations, line.as_deref_mut())? };
     let placement = timing.steady().next();
     if let (Some(line), Some((seconds, _))) = (line, placement)
         && line.await_move(world, seconds)?
     {
-        timing.batches.extend(runner.series(world, Some(line))?);
+        timing.batches.extend(series(world, work, iterations, Some(line))?);
     }
-    runner.workload.check(world, ranks - 1)?;
+    work.check(world, world.size() - 1)?;
     Ok(timing)
 }
 
-/// Runs the batches of one case.
-struct Runner {
-    case: Case,
+/// A batch to warm up, and then the timed ones.
+fn series<T: Transport>(
+    world: &mut World<T>,
+    work: &mut dyn Work<T>,
     iterations: usize,
-    workload: Workload,
-    root: usize,
-}
-
-impl Runner {
-    /// A batch to warm up, and then the timed ones.
-    fn series<T: Transport>(
-        &mut self,
-        world: &mut World<T>,
-        mut line: Option<&mut Line>,
-    ) -> spmd::Result<Vec<Batch>> {
-        let (mut seconds, mut lines) = ([0.0; 1 + BATCHES], [None; 1 + BATCHES]);
-        for (seconds, after) in seconds.iter_mut().zip(&mut lines) {
-            *seconds = self.batch(world)?;
-            if let Some(line) = &mut line {
-                *after = line.time(world)?;
-            }
-        }
-        world.all_reduce(&mut seconds, Max)?;
-        let batch = |n: usize| Batch { seconds: seconds[n], line: [lines[n - 1], lines[n]] };
-        Ok((1..=BATCHES).map(batch).collect())
-    }
-
-    /// This rank's seconds per operation.
-    fn batch<T: Transport>(&mut self, world: &mut World<T>) -> spmd::Result<f64> {
+    mut line: Option<&mut Line>,
+) -> spmd::Result<Vec<Batch>> {
+    let (mut seconds, mut lines) = ([0.0; 1 + BATCHES], [None; 1 + BATCHES]);
+    for (seconds, after) in seconds.iter_mut().zip(&mut lines) {
         world.barrier()?;
-        let start = Instant::now();
-        for _ in 0..self.iterations {
-            self.workload.step(world, self.root)?;
-            if self.case.operation == Operation::Broadcast {
-                self.root = if self.root + 1 == world.size() { 0 } else { self.root + 1 };
-            }
+        *seconds = work.batch(world, iterations)?;
+        if let Some(line) = &mut line {
+            *after = line.time(world)?;
         }
-        // Without this, data that is only buffered would count as delivered.
-        world.barrier()?;
-        let ways = if self.case.operation == Operation::PingPong { 2 } else { 1 };
-        Ok(start.elapsed().as_secs_f64() / (self.iterations * ways) as f64)
     }
+    world.all_reduce(&mut seconds, Max)?;
+    let batch = |n: usize| Batch { seconds: seconds[n], line: [lines[n - 1], lines[n]] };
+    Ok((1..=BATCHES).map(batch).collect())
 }
 
 pub(crate) fn median(mut values: Vec<f64>) -> f64 {

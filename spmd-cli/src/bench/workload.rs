@@ -2,10 +2,13 @@
 //!
 //! `bench/cases.c` in the repository does the same with MPI. Change both together.
 
+use std::time::Instant;
+
 use spmd::op::Sum;
 use spmd::{BoxError, Transport, World};
 
 use super::case::{BURST, Case, Operation};
+use super::timing::Work;
 
 const TAG: u32 = 0;
 
@@ -17,6 +20,8 @@ pub(crate) struct Workload {
     data: Vec<f64>,
     /// What an all-to-all sends. Every other operation works in place.
     outgoing: Vec<f64>,
+    /// The rank that leads the next timed operation.
+    root: usize,
 }
 
 impl Workload {
@@ -27,15 +32,11 @@ impl Workload {
             Operation::AllToAll => (ranks * len, ranks * len),
             _ => (len, 0),
         };
-        Self { case, len, data: vec![0.0; data], outgoing: vec![0.0; outgoing] }
+        Self { case, len, data: vec![0.0; data], outgoing: vec![0.0; outgoing], root: 0 }
     }
 
     /// One operation. `root` is the rank that sends first, where that matters.
-    pub(crate) fn step<T: Transport>(
-        &mut self,
-        world: &mut World<T>,
-        root: usize,
-    ) -> spmd::Result<()> {
+    fn step<T: Transport>(&mut self, world: &mut World<T>, root: usize) -> spmd::Result<()> {
         let Self { len, data, outgoing, .. } = self;
         let leads = world.rank() == root;
         let peer = world.rank() ^ 1;
@@ -68,13 +69,20 @@ impl Workload {
         }
     }
 
+    fn fill(&mut self, rank: usize) {
+        for (index, element) in self.data.iter_mut().enumerate() {
+            *element = value(rank, index);
+        }
+        for (index, element) in self.outgoing.iter_mut().enumerate() {
+            *element = -value(rank, index);
+        }
+    }
+}
+
+impl<T: Transport> Work<T> for Workload {
     /// Fills the buffers with values that differ by rank and place, makes one step, and compares
     /// every element with what must have arrived.
-    pub(crate) fn check<T: Transport>(
-        &mut self,
-        world: &mut World<T>,
-        root: usize,
-    ) -> Result<(), BoxError> {
+    fn check(&mut self, world: &mut World<T>, root: usize) -> Result<(), BoxError> {
         let (rank, ranks, len) = (world.rank(), world.size(), self.len);
         self.fill(rank);
         self.step(world, root)?;
@@ -96,13 +104,18 @@ impl Workload {
         Ok(())
     }
 
-    fn fill(&mut self, rank: usize) {
-        for (index, element) in self.data.iter_mut().enumerate() {
-            *element = value(rank, index);
+    fn batch(&mut self, world: &mut World<T>, iterations: usize) -> spmd::Result<f64> {
+        let start = Instant::now();
+        for _ in 0..iterations {
+            self.step(world, self.root)?;
+            if self.case.operation == Operation::Broadcast {
+                self.root = if self.root + 1 == world.size() { 0 } else { self.root + 1 };
+            }
         }
-        for (index, element) in self.outgoing.iter_mut().enumerate() {
-            *element = -value(rank, index);
-        }
+        // Without this, data that is only buffered would count as delivered.
+        world.barrier()?;
+        let ways = if self.case.operation == Operation::PingPong { 2 } else { 1 };
+        Ok(start.elapsed().as_secs_f64() / (iterations * ways) as f64)
     }
 }
 
