@@ -13,17 +13,15 @@
 //! put their world's token in the key, so none can end at a rank of another world. Links
 //! between neighbours add the name of the socket, so that no proof given elsewhere can be passed on.
 
+mod encoding;
 mod message;
 
 use hmac::{Hmac, KeyInit, Mac};
 pub(crate) use message::{
-    Claim, Hello, MAX_RANKS, Message, Neighbour, Offer, Place, Roll, Welcome,
+    Attendance, Claim, Hello, MAX_RANKS, Message, Neighbour, Nonce, Offer, Place, Welcome,
 };
 use sha2::{Digest, Sha256};
 use spmd_core::transport::WIRE_VERSION;
-
-pub(crate) type Nonce = [u8; 16];
-pub(crate) type Proof = [u8; 32];
 
 /// The engine's version and that of this crate's own messages and records.
 const VERSION: u32 = WIRE_VERSION << 16 | 2;

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice, Read};
 
 use crate::handshake::Message;
-use crate::links::Joint;
+use crate::links::Established;
 use crate::shm::{self, Memory};
 use crate::socket;
 use crate::stream::Stream;
@@ -45,8 +45,8 @@ impl Connection {
         self.connecting
     }
 
-    pub(super) fn into_joint(self, peer: usize) -> Joint {
-        Joint { peer, stream: self.stream, unsent: self.output }
+    pub(super) fn into_established(self, peer: usize) -> Established {
+        Established { peer, stream: self.stream, unsent: self.output }
     }
 
     pub(super) fn queue(&mut self, bytes: &[u8]) {

@@ -9,12 +9,13 @@ use mio::net::TcpStream;
 use spmd_core::{Error, ErrorKind, Result};
 
 use super::errors::{broken, lost, out_of_turn, timed_out};
+use super::event::{End, Event, Id};
 use super::mesh::{self, Built};
-use super::pending::{End, Event, Id, Pending};
+use super::pending::Pending;
 use super::sharing::log_links;
 use crate::clock::{LONGEST_NAP, Timer};
 use crate::config::invalid;
-use crate::handshake::{Claim, Key, MAX_RANKS, Message, Roll, Welcome, digest};
+use crate::handshake::{Attendance, Claim, Key, MAX_RANKS, Message, Welcome, digest};
 use crate::host::Host;
 use crate::links::{Links, Routes};
 use crate::stream::Stream;
@@ -43,16 +44,16 @@ pub(crate) fn as_joiner(addr: &impl ToSocketAddrs, config: &Config) -> Result<(L
     let (Welcome { rank, size, .. }, Joiner { mut pending, key, .. }) = (welcome, joiner);
     let (own_address, root_address) = pending.addresses(root).map_err(|why| lost(0, why))?;
     let host = Host::of_joiner(own_address, root_address);
-    let Built { mut joints, local, routes } = match welcome.mesh {
+    let Built { mut connections, local, routes } = match welcome.mesh {
         true => mesh::build(&mut pending, root, &welcome, config, &key, host)?,
-        false => Built { joints: Vec::new(), local: None, routes: Routes::star(rank, size) },
+        false => Built { connections: Vec::new(), local: None, routes: Routes::star(rank, size) },
     };
-    if joints.iter().all(|joint| joint.peer != 0) {
-        joints.extend(pending.take(root).map(|connection| connection.into_joint(0)));
+    if connections.iter().all(|connection| connection.peer != 0) {
+        connections.extend(pending.take(root).map(|connection| connection.into_established(0)));
     }
-    log_links(rank, size, &joints, config.shared_memory);
+    log_links(rank, size, &connections, config.shared_memory);
     let poll = pending.into_poll();
-    Ok((Links::new(poll, joints, local, routes, welcome.liveness, &config.options)?, host))
+    Ok((Links::new(poll, connections, local, routes, welcome.liveness, &config.options)?, host))
 }
 
 impl Joiner<'_> {
@@ -147,16 +148,16 @@ impl Joiner<'_> {
 
     fn await_welcome(&mut self, root: Id) -> Result<Welcome> {
         let missing = "rank 0 has admitted this rank, but not started the world".into();
-        let mut roll = Roll { arrivals: 0, culprit: 0, missing };
+        let mut attendance = Attendance { arrivals: 0, culprit: 0, missing };
         self.timer.restart();
         while !self.timer.expired() {
             let event = self.pending.next(self.timer.rest())?;
             match event.map(|event| event.unless_root_gave_up(root)).transpose()? {
-                Some(Event::Message(_, Message::Roll(news))) => {
-                    if news.arrivals > roll.arrivals {
+                Some(Event::Message(_, Message::Attendance(news))) => {
+                    if news.arrivals > attendance.arrivals {
                         self.timer.restart();
                     }
-                    roll = news;
+                    attendance = news;
                 }
                 Some(Event::Message(_, Message::Welcome(welcome))) => return self.check(welcome),
                 Some(_) => return Err(out_of_turn(0)),
@@ -164,7 +165,7 @@ impl Joiner<'_> {
             }
         }
         // Rank 0 would otherwise take this rank for dead, and blame it instead of the missing one.
-        let error = timed_out(&self.timer, roll.culprit, roll.missing);
+        let error = timed_out(&self.timer, attendance.culprit, attendance.missing);
         self.pending.say_farewell(&[root], &Message::Abort(error.clone()));
         Err(error)
     }

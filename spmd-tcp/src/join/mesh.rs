@@ -15,12 +15,13 @@ use spmd_core::{Error, ErrorKind, Result};
 use super::acceptor::Acceptor;
 use super::connection::Connection;
 use super::errors::{broken, lost, out_of_turn, timed_out};
-use super::pending::{End, Event, Id, Pending};
-use super::sharing::{Invitation, Sharing};
+use super::event::{End, Event, Id};
+use super::pending::Pending;
+use super::sharing::{Offered, Sharing};
 use crate::clock::Timer;
 use crate::handshake::{Claim, Key, Message, Neighbour, Place, Welcome};
 use crate::host::Host;
-use crate::links::{Joint, Local, Routes, root_has_ended};
+use crate::links::{Established, Local, Routes, root_has_ended};
 use crate::stream::Stream;
 use crate::{Config, socket};
 
@@ -37,7 +38,7 @@ const VERDICT_TIME: Duration = Duration::from_secs(2);
 
 /// A joiner's links. The one to rank 0 is among them only if the two share memory.
 pub(super) struct Built {
-    pub(super) joints: Vec<Joint>,
+    pub(super) connections: Vec<Established>,
     pub(super) local: Option<Local>,
     pub(super) routes: Routes,
 }
@@ -98,14 +99,14 @@ impl Mesh<'_> {
         let (own_address, root_address) =
             self.pending.addresses(self.root).map_err(|why| lost(0, why))?;
         let port = self.listen(own_address)?;
-        let invitation = sharing_host.and_then(|host| Invitation::new(rank, host.number()));
-        let offer = invitation.as_ref().map(Invitation::offer);
+        let offered = sharing_host.and_then(|host| Offered::new(rank, host.number()));
+        let offer = offered.as_ref().map(Offered::offer);
         self.pending.send(self.root, &Message::Port(port, offer));
 
         let mut message = self.await_root()?;
-        if let (Message::Neighbours(neighbours), Some(invitation)) = (&message, invitation) {
+        if let (Message::Neighbours(neighbours), Some(offered)) = (&message, offered) {
             self.check(neighbours)?;
-            self.sharing = invitation.open(rank, neighbours.clone(), &self.key, self.pending);
+            self.sharing = offered.open(rank, neighbours.clone(), &self.key, self.pending);
             message = self.await_root()?;
         }
         self.addresses = match message {
@@ -131,14 +132,14 @@ impl Mesh<'_> {
         let routes = Routes::mesh(rank, size, routed.into_iter().map(|peer| (rank, peer)));
         self.links.retain(|&peer, _| !routes.is_routed(rank, peer));
         let shares = |peer| !routes.is_routed(rank, peer) && !self.links.contains_key(&peer);
-        let (mut joints, local) =
+        let (mut connections, local) =
             self.sharing.map(|sharing| sharing.finish(size, shares)).unwrap_or_default();
-        joints.extend(self.links.into_iter().map(|(peer, link)| link.into_joint(peer)));
+        connections.extend(self.links.into_iter().map(|(peer, link)| link.into_established(peer)));
         let mut reached = Vec::from_iter((0..size).map(|peer| routes.is_routed(rank, peer)));
-        joints.iter().for_each(|joint| reached[joint.peer] = true);
+        connections.iter().for_each(|connection| reached[connection.peer] = true);
         match (1..size).find(|&peer| peer != rank && !reached[peer]) {
             Some(peer) => Err(broken(0, format_args!("no route to rank {peer}"))),
-            None => Ok(Built { joints, local, routes }),
+            None => Ok(Built { connections, local, routes }),
         }
     }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! joiner                    root
 //!   handshake          <->
-//!                      <--  Roll        now and then, while ranks are missing
+//!                      <--  Attendance  now and then, while ranks are missing
 //!                      <--  Welcome     a star is now complete
 //!   Port               -->
 //!                      <--  Neighbours  if other ranks of its host can share memory
@@ -15,12 +15,14 @@
 mod acceptor;
 mod connection;
 mod errors;
+mod event;
 mod joiner;
 mod mesh;
 mod pending;
 mod root;
 mod roster;
 mod sharing;
+mod unproven;
 
 pub(crate) use joiner::as_joiner;
 pub(crate) use root::as_root;

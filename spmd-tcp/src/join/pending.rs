@@ -2,9 +2,9 @@
 //! another. Those that have not finished the handshake are bounded in number, time and memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
-use std::{fmt, io};
 
 use log::{debug, warn};
 use mio::{Events, Interest, Poll, Token};
@@ -12,7 +12,8 @@ use spmd_core::{Error, ErrorKind, Result};
 
 use super::acceptor::{Accepted, Acceptor};
 use super::connection::{Break, Connection};
-use super::errors::{broken, lost};
+use super::event::{End, Event, Id, Refusals};
+use super::unproven::{Need, Unproven};
 use crate::clock::{Clock, LONGEST_NAP, Timer};
 use crate::handshake::{Claim, Handshake, Key, Message, Nonce, Step};
 use crate::socket;
@@ -20,18 +21,8 @@ use crate::stream::Stream;
 
 /// The token of every acceptor.
 const ACCEPTORS: Token = Token(usize::MAX);
-/// Unproven connections beyond those that the ranks themselves may have open.
-const SPARE_PLACES: usize = 64;
-/// How long an accepted connection has to prove itself. A rank that misses it dials again.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// How long an unproven connection may keep its descriptor when there is no other: if it has yet
-/// to say anything, and if it has begun the handshake.
-const GRACE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
 /// How long last words get to reach their readers.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-
-/// Names a connection. Later ones have higher numbers.
-pub(super) type Id = usize;
 
 pub(super) struct Pending {
     poll: Poll,
@@ -39,41 +30,12 @@ pub(super) struct Pending {
     clock: Clock,
     /// For TCP, for the ranks of this host, both or neither.
     acceptors: Vec<Acceptor>,
-    /// How many connections may be unproven at once.
-    places: usize,
     entries: BTreeMap<Id, Entry>,
-    /// The accepted connections whose handshake is not over, and when they came.
-    unproven: BTreeMap<Id, Duration>,
+    unproven: Unproven,
     /// The connections that may have something to read, each once.
     ready: VecDeque<Id>,
     next_id: Id,
     refusals: Refusals,
-}
-
-pub(super) enum Event {
-    /// A dialler that knows the secret awaits [`Pending::admit`] or [`Pending::refuse`].
-    Request(Id, Claim),
-    /// The other end has admitted a connection that this rank dialled.
-    Admitted(Id),
-    Message(Id, Message),
-    /// A connection that this rank dialled or admitted is gone.
-    Ended(Id, End),
-    OutOfDescriptors,
-}
-
-#[derive(Debug)]
-pub(super) enum End {
-    Closed(io::Error),
-    Rejected(String),
-    Nonsense,
-}
-
-/// The connections that spoke the protocol and were rejected, which may explain a missing rank.
-#[derive(Default)]
-pub(super) struct Refusals {
-    count: usize,
-    /// Where the last one came from, and why it was rejected.
-    last: String,
 }
 
 struct Entry {
@@ -89,9 +51,8 @@ impl Pending {
             events: Events::with_capacity(256),
             clock: Clock::new(),
             acceptors: Vec::new(),
-            places: SPARE_PLACES,
             entries: BTreeMap::new(),
-            unproven: BTreeMap::new(),
+            unproven: Unproven::default(),
             ready: VecDeque::new(),
             next_id: 0,
             refusals: Refusals::default(),
@@ -115,13 +76,13 @@ impl Pending {
     pub(super) fn listen(&mut self, mut acceptor: Acceptor, expected: usize) -> io::Result<()> {
         self.poll.registry().register(acceptor.source(), ACCEPTORS, Interest::READABLE)?;
         self.acceptors.push(acceptor);
-        self.places += expected;
+        self.unproven.expect(expected);
         Ok(())
     }
 
     pub(super) fn stop_listening(&mut self) {
         self.acceptors.clear();
-        for id in std::mem::take(&mut self.unproven).into_keys() {
+        for id in self.unproven.drain() {
             self.entries.remove(&id);
         }
     }
@@ -137,7 +98,7 @@ impl Pending {
     }
 
     pub(super) fn admit(&mut self, id: Id) {
-        self.unproven.remove(&id);
+        self.unproven.remove(id);
         if let Some(handshake) = self.entries.get_mut(&id).and_then(|entry| entry.handshake.take())
         {
             self.send(id, &handshake.verdict(None));
@@ -180,7 +141,7 @@ impl Pending {
 
     /// Takes a connection out, with whatever it has not read yet. Dropping it closes it.
     pub(super) fn take(&mut self, id: Id) -> Option<Connection> {
-        self.unproven.remove(&id);
+        self.unproven.remove(id);
         self.entries.remove(&id).map(|entry| entry.connection)
     }
 
@@ -235,9 +196,7 @@ impl Pending {
                 _ => {}
             }
         }
-        while let Some((&id, &came)) = self.unproven.first_key_value()
-            && self.clock.now() - came > HANDSHAKE_TIME
-        {
+        while let Some(id) = self.unproven.overdue(self.clock.now()) {
             self.take(id);
         }
         Ok(())
@@ -255,8 +214,8 @@ impl Pending {
             Accepted::Nothing => return Ok(None),
             Accepted::OutOfDescriptors => return Ok(self.free_a_descriptor(index)),
         };
-        if self.unproven.len() >= self.places {
-            self.evict([Duration::ZERO; 2]);
+        if self.unproven.is_full() {
+            self.evict(Need::Place);
         }
         if let Ok(id) = self.register(&mut stream) {
             self.add(id, Connection::accepted(stream), Handshake::accept(key, nonce()?));
@@ -268,7 +227,7 @@ impl Pending {
     /// The system refuses to accept even when nobody is waiting, so the connection that took the
     /// last descriptor must get its chance, or a rank would be accepted and dropped for ever.
     fn free_a_descriptor(&mut self, acceptor: usize) -> Option<Event> {
-        if self.evict(GRACE) {
+        if self.evict(Need::Descriptor) {
             self.acceptors[acceptor].resume();
         } else if self.unproven.is_empty() && self.acceptors[acceptor].is_local() {
             warn!("this rank has too few file descriptors to share memory with all of its host");
@@ -279,19 +238,12 @@ impl Pending {
         None
     }
 
-    /// Drops the oldest unproven connection, and one that has said nothing before one that has,
-    /// unless it is within its grace.
-    fn evict(&mut self, [silent, begun]: [Duration; 2]) -> bool {
-        let is_stranger = |(id, _): &(&Id, _)| {
-            self.entries[id].handshake.as_ref().is_some_and(Handshake::is_stranger)
-        };
-        let stranger = self.unproven.iter().find(is_stranger).map(|oldest| (oldest, silent));
-        match stranger.or(self.unproven.first_key_value().map(|oldest| (oldest, begun))) {
-            Some(((&id, &came), grace)) if self.clock.now() - came >= grace => {
-                self.take(id).is_some()
-            }
-            _ => false,
-        }
+    /// Says whether an unproven connection could be dropped.
+    fn evict(&mut self, need: Need) -> bool {
+        let is_silent =
+            |id| self.entries[&id].handshake.as_ref().is_some_and(Handshake::is_stranger);
+        let victim = self.unproven.victim(need, self.clock.now(), is_silent);
+        victim.and_then(|id| self.take(id)).is_some()
     }
 
     fn register(&mut self, stream: &mut Stream) -> io::Result<Id> {
@@ -331,7 +283,7 @@ impl Pending {
                 entry.handshake = None;
                 return Some(Event::Admitted(id));
             }
-            Step::Rejected(reason, last) if self.unproven.contains_key(&id) => {
+            Step::Rejected(reason, last) if self.unproven.contains(id) => {
                 self.reject(id, &reason, last)
             }
             Step::Rejected(reason, _) => return self.end(id, End::Rejected(reason)),
@@ -345,56 +297,17 @@ impl Pending {
         if let Some(connection) = self.take(id) {
             let last = format!("from {}: {reason}", connection.stream());
             warn!("rejected the connection {last}");
-            self.refusals = Refusals { count: self.refusals.count + 1, last };
+            self.refusals.add(last);
         }
     }
 
     fn end(&mut self, id: Id, end: End) -> Option<Event> {
-        let unproven = self.unproven.contains_key(&id);
+        let unproven = self.unproven.contains(id);
         let connection = self.take(id)?;
         if unproven {
             debug!("ignored the connection from {}: {end}", connection.stream());
         }
         (!unproven).then_some(Event::Ended(id, end))
-    }
-}
-
-impl Event {
-    /// Turns the events by which rank 0, at the connection `root`, ends the start into errors.
-    pub(super) fn unless_root_gave_up(self, root: Id) -> Result<Self> {
-        match self {
-            Self::Message(id, Message::Abort(error)) if id == root => Err(error),
-            Self::Ended(id, End::Nonsense) if id == root => Err(broken(0, "a malformed message")),
-            Self::Ended(id, end) if id == root => Err(lost(0, end)),
-            other => Ok(other),
-        }
-    }
-}
-
-impl fmt::Display for End {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Closed(why) => why.fmt(f),
-            Self::Rejected(reason) => f.write_str(reason),
-            Self::Nonsense => f.write_str("it does not speak the protocol of spmd"),
-        }
-    }
-}
-
-impl Refusals {
-    pub(super) fn count(&self) -> usize {
-        self.count
-    }
-}
-
-/// A remark to put after the list of missing ranks, or nothing.
-impl fmt::Display for Refusals {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.count {
-            0 => Ok(()),
-            1 => write!(f, " (rank 0 rejected a joiner {})", self.last),
-            count => write!(f, " (rank 0 rejected {count} joiners, the last {})", self.last),
-        }
     }
 }
 

@@ -9,18 +9,19 @@ use spmd_core::{Error, ErrorKind, Result};
 
 use super::acceptor::Acceptor;
 use super::errors::{broken, lost, out_of_turn, timed_out};
-use super::pending::{End, Event, Id, Pending, nonce};
+use super::event::{End, Event, Id};
+use super::pending::{Pending, nonce};
 use super::roster::{RESTART_TIME, Roster};
-use super::sharing::{Invitation, Sharing, log_links, neighbours_by_host};
-use crate::handshake::{Key, Message, Nonce, Offer, Place, Roll, Welcome, digest};
+use super::sharing::{Offered, Sharing, log_links, neighbours_by_host};
+use crate::handshake::{Attendance, Key, Message, Nonce, Offer, Place, Welcome, digest};
 use crate::host::{Host, is_same_host};
 use crate::links::{Links, Routes};
 use crate::{Config, Topology, socket};
 
-/// The least time between two rolls, which keeps their number linear in the size.
-const ROLL_PAUSE: Duration = Duration::from_millis(50);
+/// The least time between two reports of attendance, which keeps their number linear in the size.
+const REPORT_PAUSE: Duration = Duration::from_millis(50);
 /// How long a rank 0 that can never start its world stays to tell those who dial.
-const APOLOGY: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(1);
 /// The joiners' time to give up on a link and say so, which their own timeout does not cover.
 const MESH_ALLOWANCE: Duration = Duration::from_secs(2);
 
@@ -62,22 +63,22 @@ impl Root<'_> {
     /// Admits joiners until every place is taken.
     fn gather(&mut self) -> Result<()> {
         let mut timer = self.pending.timer(self.config.timeout());
-        let (mut pause, mut told) = (self.pending.timer(ROLL_PAUSE), (0, 0));
+        let (mut pause, mut told) = (self.pending.timer(REPORT_PAUSE), (0, 0));
         let mut addresses = HashMap::new();
         while self.roster.present() < self.size {
             if let Some(death) = self.roster.overdue(self.pending.clock().now()) {
-                let rank = death.rank.unwrap_or(self.roll().culprit);
+                let rank = death.rank.unwrap_or(self.attendance().culprit);
                 let why =
                     format!("{}, and it was not started again within {RESTART_TIME:?}", death.why);
                 return Err(lost(rank, why));
             }
             if timer.expired() {
-                let roll = self.roll();
-                return Err(timed_out(&timer, roll.culprit, roll.missing));
+                let attendance = self.attendance();
+                return Err(timed_out(&timer, attendance.culprit, attendance.missing));
             }
             let news = (self.roster.changes(), self.pending.refusals().count());
             if news != told && pause.expired() {
-                self.tell_roll();
+                self.report_attendance();
                 pause.restart();
                 told = news;
             }
@@ -119,17 +120,20 @@ impl Root<'_> {
         Ok(())
     }
 
-    fn roll(&self) -> Roll {
-        let roll = self.roster.roll();
-        Roll { missing: format!("{}{}", roll.missing, self.pending.refusals()), ..roll }
+    fn attendance(&self) -> Attendance {
+        let attendance = self.roster.attendance();
+        Attendance {
+            missing: format!("{}{}", attendance.missing, self.pending.refusals()),
+            ..attendance
+        }
     }
 
     /// Tells the joiners who is missing.
-    fn tell_roll(&mut self) {
-        let roll = Message::Roll(self.roll());
+    fn report_attendance(&mut self) {
+        let attendance = Message::Attendance(self.attendance());
         for id in self.roster.in_rank_order() {
             if self.pending.is_flushed(id) {
-                self.pending.send(id, &roll);
+                self.pending.send(id, &attendance);
             }
         }
     }
@@ -208,22 +212,22 @@ impl Root<'_> {
     /// Tells each joiner which ranks of its host can share memory, and takes part in that.
     fn introduce_neighbours(&mut self, mut offers: Vec<Option<Offer>>, token: &Nonce) {
         let number = self.host.number();
-        let invitation = self.config.shared_memory.then(|| Invitation::new(0, number)).flatten();
-        offers.insert(0, invitation.as_ref().map(Invitation::offer));
+        let offered = self.config.shared_memory.then(|| Offered::new(0, number)).flatten();
+        offers.insert(0, offered.as_ref().map(Offered::offer));
         let hosts = neighbours_by_host(&offers);
         let neighbours = |rank: usize| hosts.get(&offers[rank]?.host).cloned();
         self.tell_all(|rank| neighbours(rank).map(Message::Neighbours));
-        self.sharing = invitation.zip(neighbours(0)).and_then(|(invitation, neighbours)| {
-            invitation.open(0, neighbours, &self.key.with(token), &mut self.pending)
+        self.sharing = offered.zip(neighbours(0)).and_then(|(offered, neighbours)| {
+            offered.open(0, neighbours, &self.key.with(token), &mut self.pending)
         });
     }
 
     /// Starts the links. A joiner that shares memory with rank 0 no longer needs its TCP link.
     fn finish(mut self, routes: Routes) -> Result<Links> {
         let shares = |rank| !self.unshared.contains(&rank);
-        let (mut joints, local) =
+        let (mut connections, local) =
             self.sharing.map(|sharing| sharing.finish(self.size, shares)).unwrap_or_default();
-        let shared = BTreeSet::from_iter(joints.iter().map(|joint| joint.peer));
+        let shared = BTreeSet::from_iter(connections.iter().map(|connection| connection.peer));
         let mut replaced = Vec::new();
         for (rank, id) in (1..).zip(self.roster.in_rank_order()) {
             if shared.contains(&rank) {
@@ -231,7 +235,7 @@ impl Root<'_> {
             } else {
                 let link =
                     self.pending.take(id).ok_or_else(|| lost(rank, "it closed the connection"))?;
-                joints.push(link.into_joint(rank));
+                connections.push(link.into_established(rank));
             }
         }
         // A joiner that never gets all of its go-ahead closes its other link too, and so is lost.
@@ -239,9 +243,9 @@ impl Root<'_> {
         while !replaced.iter().all(|&id| self.pending.is_flushed(id)) && !timer.expired() {
             self.pending.next(timer.rest())?;
         }
-        log_links(0, self.size, &joints, self.config.shared_memory);
+        log_links(0, self.size, &connections, self.config.shared_memory);
         let Config { liveness, options, .. } = self.config;
-        Links::new(self.pending.into_poll(), joints, local, routes, *liveness, options)
+        Links::new(self.pending.into_poll(), connections, local, routes, *liveness, options)
     }
 
     fn tell_all(&mut self, message: impl Fn(usize) -> Option<Message>) {
@@ -294,7 +298,7 @@ impl Root<'_> {
         let (joiners, abort) = (self.roster.in_rank_order(), Message::Abort(error.clone()));
         self.pending.say_farewell(&joiners, &abort);
         // The ranks that have not come yet would otherwise retry until their timeout.
-        let (mut timer, mut told) = (self.pending.timer(APOLOGY), 1 + joiners.len());
+        let (mut timer, mut told) = (self.pending.timer(LINGER), 1 + joiners.len());
         while error.kind() == ErrorKind::Io && told < self.size && !timer.expired() {
             match self.pending.next(timer.rest()) {
                 Ok(Some(Event::Request(id, _))) => {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::pending::Id;
-use crate::handshake::{Claim, Roll};
+use super::event::Id;
+use crate::handshake::{Attendance, Claim};
 
 /// The most ranks that an error lists.
 const LISTED: usize = 16;
@@ -111,7 +111,7 @@ impl Roster {
             .collect()
     }
 
-    pub(super) fn roll(&self) -> Roll {
+    pub(super) fn attendance(&self) -> Attendance {
         let free = (1..self.size).filter(|rank| !self.named.contains_key(rank));
         let mut missing: Vec<_> = free.skip(self.unnamed.len()).collect();
         // A rank that never came is the cause. One that came and went may just have given up first.
@@ -124,7 +124,7 @@ impl Roster {
         if missing.len() > LISTED {
             names += &format!(" and {} more", missing.len() - LISTED);
         }
-        Roll {
+        Attendance {
             arrivals: self.arrivals,
             culprit: missing.first().copied().unwrap_or_default(),
             missing: format!(
@@ -166,6 +166,6 @@ mod tests {
         let mut roster = Roster::new(3, [0; 32]);
         roster.add(7, &claim(Some(1))).unwrap();
         assert_eq!(roster.remove(7), Some(1));
-        assert!(roster.overdue(Duration::MAX).is_none() && roster.roll().culprit == 2);
+        assert!(roster.overdue(Duration::MAX).is_none() && roster.attendance().culprit == 2);
     }
 }

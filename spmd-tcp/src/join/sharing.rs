@@ -12,9 +12,10 @@ use log::{info, warn};
 
 use super::acceptor::Acceptor;
 use super::connection::Connection;
-use super::pending::{Event, Id, Pending, nonce};
+use super::event::{Event, Id};
+use super::pending::{Pending, nonce};
 use crate::handshake::{Claim, Key, Neighbour, Offer};
-use crate::links::{Joint, Local};
+use crate::links::{Established, Local};
 use crate::shm::{self, Memory, Rings};
 use crate::stream::Stream;
 
@@ -23,7 +24,7 @@ use crate::stream::Stream;
 const IN_FLIGHT: usize = 256;
 
 /// A rank's readiness to share memory, before it knows its neighbours.
-pub(super) struct Invitation {
+pub(super) struct Offered {
     listener: shm::Listener,
     offer: Offer,
 }
@@ -47,7 +48,7 @@ pub(super) struct Sharing {
     links: BTreeMap<usize, Connection>,
 }
 
-impl Invitation {
+impl Offered {
     /// Logs why, if this rank cannot share memory.
     pub(super) fn new(rank: usize, host: u64) -> Option<Self> {
         let name = nonce().ok()?;
@@ -182,7 +183,7 @@ impl Sharing {
         mut self,
         size: usize,
         kept: impl Fn(usize) -> bool,
-    ) -> (Vec<Joint>, Option<Local>) {
+    ) -> (Vec<Established>, Option<Local>) {
         self.links.retain(|&peer, _| kept(peer));
         let linked = |one: &Neighbour| self.links.contains_key(&one.rank).then_some(one.rank);
         let ranks = Vec::from_iter(self.neighbours.iter().map(linked));
@@ -190,7 +191,7 @@ impl Sharing {
             self.rings.detach(slot, false);
         }
         let local = (!self.links.is_empty()).then(|| Local::new(self.rings, &ranks, size));
-        (self.links.into_iter().map(|(peer, link)| link.into_joint(peer)).collect(), local)
+        (self.links.into_iter().map(|(peer, link)| link.into_established(peer)).collect(), local)
     }
 
     /// Maps the memory that has come from `peer`. An acceptor then answers with its own.
@@ -234,8 +235,14 @@ pub(super) fn neighbours_by_host(offers: &[Option<Offer>]) -> HashMap<u64, Vec<N
 }
 
 /// Says how a rank that has joined is linked to the others.
-pub(super) fn log_links(rank: usize, size: usize, joints: &[Joint], asked_to_share: bool) {
-    let (direct, shared) = (joints.len(), joints.iter().filter(|j| j.stream.is_local()).count());
+pub(super) fn log_links(
+    rank: usize,
+    size: usize,
+    connections: &[Established],
+    asked_to_share: bool,
+) {
+    let (direct, shared) =
+        (connections.len(), connections.iter().filter(|j| j.stream.is_local()).count());
     info!("rank {rank} of {size} has joined, and has direct links to {direct} ranks");
     if asked_to_share && shared + 1 == size {
         info!("rank {rank} shares memory with {shared} ranks");

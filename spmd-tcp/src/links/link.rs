@@ -5,9 +5,9 @@ use std::io::{self, IoSlice, Read};
 use mio::event::Source;
 use spmd_core::transport::Inbox;
 
-use super::liveness::{Pulse, Tick, Vitals};
+use super::liveness::{Finding, Signs, Tick};
 use super::queue::{Queue, Spares};
-use super::record::{Envelope, Item, Parser};
+use super::record::{Ending, Envelope, Item, Parser};
 use crate::stream::Stream;
 
 /// How much to read before an envelope has said what is coming. It is copied once more than what
@@ -21,7 +21,7 @@ const CHUNKS_PER_WRITE: usize = 4;
 pub(super) struct Link {
     stream: Stream,
     parser: Parser,
-    vitals: Vitals,
+    signs: Signs,
     /// What the socket has not taken. The engine's flow control bounds this rank's own frames in
     /// it, and `relay` those that rank 0 passes on.
     queue: Queue,
@@ -42,7 +42,7 @@ pub(super) enum Input {
     Buffered(usize),
     /// Frames went straight to the engine.
     Delivered,
-    Closed(Option<io::Error>),
+    Ended(Ending, Option<io::Error>),
 }
 
 /// Reads no further than a limit, and notes whether the socket had that much.
@@ -54,8 +54,8 @@ struct Limited<'a> {
 
 impl Link {
     pub(super) fn new(stream: Stream) -> Self {
-        let (parser, vitals, queue, mute, readable, hung_up, last_source) = Default::default();
-        Self { stream, parser, vitals, queue, mute, readable, hung_up, last_source }
+        let (parser, signs, queue, mute, readable, hung_up, last_source) = Default::default();
+        Self { stream, parser, signs, queue, mute, readable, hung_up, last_source }
     }
 
     pub(super) fn source(&mut self) -> &mut dyn Source {
@@ -91,15 +91,15 @@ impl Link {
 
     /// Has the next tick tell the peer that its frames are moving.
     pub(super) fn owe_receipt(&mut self) {
-        self.vitals.heard_frames();
+        self.signs.heard_frames();
     }
 
-    pub(super) fn tick(&mut self, tick: &Tick) -> Pulse {
+    pub(super) fn tick(&mut self, tick: &Tick) -> Finding {
         // A link that is not being read cannot be judged for its silence.
         if self.readable {
-            self.vitals.heard();
+            self.signs.heard();
         }
-        self.vitals.tick(tick)
+        self.signs.tick(tick)
     }
 
     /// Reads once. A long record for `rank` goes straight to `inbox`, if there is one.
@@ -119,15 +119,15 @@ impl Link {
         };
         self.readable = self.hung_up || !(stream.short && self.stream.short_read_drains());
         match result {
-            Ok(0) => Input::Closed(None),
+            Ok(0) => Input::Ended(Ending::Closed, None),
             Ok(len) if direct => {
-                self.vitals.heard_frames();
+                self.signs.heard_frames();
                 self.parser.skip(len);
-                self.vitals.heard();
+                self.signs.heard();
                 Input::Delivered
             }
             Ok(len) => {
-                self.vitals.heard();
+                self.signs.heard();
                 Input::Buffered(len)
             }
             Err(why) if why.kind() == io::ErrorKind::WouldBlock => {
@@ -135,7 +135,7 @@ impl Link {
                 Input::Nothing
             }
             Err(why) if why.kind() == io::ErrorKind::Interrupted => Input::Nothing,
-            Err(why) => Input::Closed(Some(why)),
+            Err(why) => Input::Ended(Ending::Closed, Some(why)),
         }
     }
 
@@ -143,7 +143,7 @@ impl Link {
     pub(super) fn parse<'a>(&mut self, bytes: &mut &'a [u8], rank: usize) -> Option<Item<'a>> {
         let item = self.parser.next(bytes)?;
         if let Item::Frames(envelope, _) = item {
-            self.vitals.heard_frames();
+            self.signs.heard_frames();
             self.last_source = (envelope.dest == rank).then_some(envelope.source);
         }
         Some(item)
@@ -151,7 +151,7 @@ impl Link {
 
     /// Writes what the socket takes, and queues the rest.
     pub(super) fn put(&mut self, parts: [&[u8]; 3], spares: &mut Spares) {
-        self.vitals.spoke();
+        self.signs.spoke();
         let written = if self.queue.is_empty() { self.write_parts(parts) } else { 0 };
         if !self.mute {
             self.queue.push_after(written, &parts, spares);

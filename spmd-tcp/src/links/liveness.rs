@@ -25,7 +25,7 @@ pub(super) struct Tick {
 
 /// The signs of life on one link. They are flags, so that reading and writing need no clock.
 #[derive(Default)]
-pub(super) struct Vitals {
+pub(super) struct Signs {
     heard: bool,
     heard_frames: bool,
     spoke: bool,
@@ -35,7 +35,7 @@ pub(super) struct Vitals {
 
 /// What a tick finds of one link.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Pulse {
+pub(super) enum Finding {
     Fine,
     HeartbeatDue,
     ReceiptDue,
@@ -60,7 +60,7 @@ impl Ticker {
     }
 }
 
-impl Vitals {
+impl Signs {
     pub(super) fn heard(&mut self) {
         self.heard = true;
     }
@@ -73,7 +73,7 @@ impl Vitals {
         self.spoke = true;
     }
 
-    pub(super) fn tick(&mut self, tick: &Tick) -> Pulse {
+    pub(super) fn tick(&mut self, tick: &Tick) -> Finding {
         let since = |event: &mut bool, silence: Duration| match std::mem::take(event) {
             true => Duration::ZERO,
             false => silence + tick.elapsed,
@@ -82,13 +82,13 @@ impl Vitals {
         self.own_silence = since(&mut self.spoke, self.own_silence);
         // The peer may have run for a while after its last heartbeat.
         if self.silence > tick.liveness.saturating_add(2 * tick.period) {
-            Pulse::Silent
+            Finding::Silent
         } else if std::mem::take(&mut self.heard_frames) {
-            Pulse::ReceiptDue
+            Finding::ReceiptDue
         } else if self.own_silence + tick.period >= tick.liveness / BEATS {
-            Pulse::HeartbeatDue
+            Finding::HeartbeatDue
         } else {
-            Pulse::Fine
+            Finding::Fine
         }
     }
 }
@@ -98,27 +98,29 @@ mod tests {
     use super::*;
 
     /// What ticks that are `apart` find of a link that is never heard, with a liveness of 8 s.
-    fn pulses(apart: Duration) -> impl Iterator<Item = Pulse> {
-        let (start, mut vitals) = (Instant::now(), Vitals::default());
+    fn findings(apart: Duration) -> impl Iterator<Item = Finding> {
+        let (start, mut signs) = (Instant::now(), Signs::default());
         let mut ticker = Ticker::new(Duration::from_secs(8), start);
         (1..).map(move |count| {
-            let pulse = vitals.tick(&ticker.tick(start + apart * count));
-            if pulse == Pulse::HeartbeatDue {
-                vitals.spoke();
+            let finding = signs.tick(&ticker.tick(start + apart * count));
+            if finding == Finding::HeartbeatDue {
+                signs.spoke();
             }
-            pulse
+            finding
         })
     }
 
     #[test]
     fn a_peer_is_silent_soon_after_the_liveness_and_hears_enough_heartbeats_until_then() {
-        let before = Vec::from_iter(pulses(LONGEST_TICK).take_while(|p| *p != Pulse::Silent));
+        let before = Vec::from_iter(findings(LONGEST_TICK).take_while(|p| *p != Finding::Silent));
         assert_eq!(LONGEST_TICK * before.len() as u32, Duration::from_millis(8500));
-        assert!(before.iter().filter(|&pulse| *pulse == Pulse::HeartbeatDue).count() >= 8);
+        assert!(before.iter().filter(|&finding| *finding == Finding::HeartbeatDue).count() >= 8);
     }
 
     #[test]
     fn time_in_which_this_process_was_stopped_counts_for_little() {
-        assert!(pulses(Duration::from_secs(3600)).take(10).all(|pulse| pulse != Pulse::Silent));
+        assert!(
+            findings(Duration::from_secs(3600)).take(10).all(|finding| finding != Finding::Silent)
+        );
     }
 }

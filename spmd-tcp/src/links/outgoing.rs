@@ -3,21 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::batch::Batch;
-use super::local::Local;
-use super::queue::Spares;
+use super::carriers::Carriers;
 use super::record::{Envelope, Kind};
 use super::relay::{Overrun, Windows};
-use super::routes::Routes;
-use super::sockets::Sockets;
 use super::stalls::{Room, Stalls};
-
-/// What carries a rank's bytes, which sending and receiving both need.
-pub(super) struct Carriers {
-    pub(super) routes: Routes,
-    pub(super) sockets: Sockets,
-    pub(super) local: Option<Local>,
-    pub(super) spares: Spares,
-}
 
 /// How far a frame has got when its send returns.
 #[derive(PartialEq, Eq)]
@@ -34,16 +23,6 @@ pub(super) struct Outgoing {
     stalls: Stalls,
     /// Whether queued bytes have moved on since the last [`Outgoing::take_progress`].
     progressed: bool,
-}
-
-impl Carriers {
-    /// The rings and the slot of a peer that shares memory with this rank, and the sockets.
-    #[inline]
-    pub(super) fn ring(&mut self, peer: usize) -> Option<(&mut Local, usize, &mut Sockets)> {
-        let local = self.local.as_mut()?;
-        let slot = local.slot(peer)?;
-        Some((local, slot, &mut self.sockets))
-    }
 }
 
 impl Outgoing {

@@ -193,7 +193,7 @@ fn a_joiner_that_cannot_reach_a_peer_takes_rank_0s_word_for_the_cause() {
             host.send(&[&[DIRECTORY][..], &[0; 16], &peer.port().to_le_bytes()].concat());
             host.expect(ABORT);
             if culprit > 0 {
-                host.send(&[&[ABORT, 2, 3, 0, 0, 0][..], b"rank 3 was lost"].concat());
+                host.send(&[&[ABORT, 2, 3, 0, 0, 0, 15, 0, 0, 0][..], b"rank 3 was lost"].concat());
             }
             drop(host);
             assert_error(finish(joiner), Lost, Some(culprit), &[]);

@@ -7,7 +7,7 @@
 /// About 4 µs of spinning, which is less than a message between two hosts takes.
 const RAREST: u32 = 128;
 
-pub(super) struct Pace {
+pub(super) struct SocketLooks {
     /// Whether any frames travel through sockets. If none do, no poll needs to look.
     uses_sockets: bool,
     /// How many polls skip the sockets after each look, and how many have done so since the last.
@@ -15,7 +15,7 @@ pub(super) struct Pace {
     skipped: u32,
 }
 
-impl Pace {
+impl SocketLooks {
     pub(super) fn new(uses_sockets: bool) -> Self {
         Self { uses_sockets, gap: 0, skipped: 0 }
     }
@@ -45,17 +45,17 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn looks(pace: &mut Pace) -> usize {
-        (0..1290).filter(|_| pace.is_look_due()).count()
+    fn count(looks: &mut SocketLooks) -> usize {
+        (0..1290).filter(|_| looks.is_look_due()).count()
     }
 
     #[test]
     fn looks_follow_the_traffic_but_never_stop_while_frames_use_sockets() {
-        let mut pace = Pace::new(true);
-        (0..1000).for_each(|_| pace.frame_through_ring());
-        assert_eq!(looks(&mut pace), 10);
-        pace.frame_through_socket();
-        assert_eq!(looks(&mut pace), 1290);
-        assert_eq!(looks(&mut Pace::new(false)), 0);
+        let mut looks = SocketLooks::new(true);
+        (0..1000).for_each(|_| looks.frame_through_ring());
+        assert_eq!(count(&mut looks), 10);
+        looks.frame_through_socket();
+        assert_eq!(count(&mut looks), 1290);
+        assert_eq!(count(&mut SocketLooks::new(false)), 0);
     }
 }
