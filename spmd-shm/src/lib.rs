@@ -27,6 +27,8 @@
 mod cell;
 mod doorbell;
 mod layout;
+#[cfg(all(test, loom))]
+mod model;
 mod reader;
 mod rings;
 #[allow(unsafe_code)]

@@ -24,6 +24,7 @@ pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::layout::Layout;
 
@@ -42,9 +43,13 @@ unsafe impl Send for Segment {}
 
 impl Segment {
     pub(crate) fn create(layout: &Layout) -> io::Result<(Self, Memory)> {
+        let len = (layout.data_start() + layout.data_len()) as u64;
+        // Growing a file past this limit raises a signal that would end the process.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len) {
+            return Err(io::Error::other(format!("`ulimit -f` allows no file of {len} bytes")));
+        }
         let file = fs::memfd_create("spmd", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         // A lack of memory is an error here, and would be a SIGBUS at the first use of a page.
-        let len = (layout.data_start() + layout.data_len()) as u64;
         rustix::io::retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len))?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::map(&file, layout)?, file))

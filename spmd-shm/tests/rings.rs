@@ -1,0 +1,132 @@
+//! Rings between processes that one thread plays in turn.
+
+#![cfg(all(target_os = "linux", not(loom)))]
+#![forbid(unsafe_code)]
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+
+use fastrand::Rng;
+use spmd_shm::{Corrupt, Rings, Sleep};
+
+/// The first `size` of `slots` processes, attached to each other.
+fn host(size: usize, slots: usize) -> (Vec<Rings>, Vec<OwnedFd>) {
+    let (mut all, memories): (Vec<_>, Vec<_>) =
+        (0..size).map(|slot| Rings::create(slot, slots).unwrap()).unzip();
+    for (slot, rings) in all.iter_mut().enumerate() {
+        (0..size)
+            .filter(|&peer| peer != slot)
+            .for_each(|peer| rings.attach(peer, &memories[peer]).unwrap());
+    }
+    (all, memories)
+}
+
+fn drain(rings: &mut Rings, peer: usize, into: &mut Vec<u8>) -> Result<(), Corrupt> {
+    for _ in 0..rings.capacity() {
+        rings.read(peer, |bytes| into.extend_from_slice(bytes), || {})?;
+    }
+    Ok(())
+}
+
+fn random_bytes(random: &mut Rng, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    random.fill(&mut bytes);
+    bytes
+}
+
+#[test]
+fn each_peer_reads_exactly_what_was_written_to_it() {
+    for slots in [3, 200] {
+        let (mut random, (mut rings, _)) = (Rng::with_seed(slots as u64), host(3, slots));
+        let (noise, mut header) = (random_bytes(&mut random, 2 << 20), [0; 64]);
+        let mut on_the_way = [(); 3].map(|()| Vec::<u8>::new());
+        for _ in 0..4000 {
+            let peer = random.usize(1..3);
+            (0..random.usize(..12)).for_each(|_| header[random.usize(..64)] = random.u8(..));
+            let (header, most) = (&header[..8 * random.usize(..=8)], 1 << random.u32(..20));
+            let payload = &noise[random.usize(..1 << 20)..][..random.usize(..=most)];
+            let written = rings[0].write(peer, header, payload, || {});
+            on_the_way[peer].extend(&[header, payload].concat()[..written]);
+            if random.usize(..40) == 0 {
+                assert!(on_the_way[peer].is_empty() || rings[peer].next_with_input(0) == Some(0));
+                let mut received = Vec::new();
+                drain(&mut rings[peer], 0, &mut received).unwrap();
+                assert!(received == std::mem::take(&mut on_the_way[peer]));
+                rings[peer].forget_idle();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_ring_outlasts_its_count_of_laps() {
+    let (mut rings, _) = host(2, 200);
+    for number in 0..rings[0].capacity() as u64 * 66_000 {
+        assert_eq!(rings[0].write(1, &[], &number.to_ne_bytes(), || {}), 8);
+        let mut received = None;
+        rings[1].read(0, |bytes| received = bytes.try_into().ok(), || {}).unwrap();
+        assert_eq!(received, Some(number.to_ne_bytes()));
+    }
+}
+
+#[test]
+fn peers_that_have_stopped_reading_block_nobody_else() {
+    let (mut rings, _) = host(6, 6);
+    let long = random_bytes(&mut Rng::with_seed(1), 2 << 20);
+    (1..5).for_each(|frozen| assert!(rings[0].write(frozen, &[], &long, || {}) < long.len()));
+    let mut received = Vec::new();
+    while received.len() < long.len() {
+        assert!(rings[0].write(5, &[], &long[received.len()..], || {}) > 0);
+        drain(&mut rings[5], 0, &mut received).unwrap();
+    }
+    assert!(received == long);
+}
+
+#[test]
+fn only_a_sleeper_is_woken_and_a_deep_one_only_by_a_writer_without_room() {
+    let long = vec![0; 2 << 20];
+    for (sleep, len, wakes) in [
+        (None, long.len(), 0),
+        (Some(Sleep::Light), 8, 1),
+        (Some(Sleep::Deep), 8, 0),
+        (Some(Sleep::Deep), long.len(), 1),
+    ] {
+        let ((mut rings, _), mut count) = (host(2, 2), 0);
+        assert!(sleep.is_none_or(|sleep| rings[1].fall_asleep(sleep, &[], |_| false)));
+        rings[0].write(1, &[], &long[..len], || count += 1);
+        assert_eq!(count, wakes, "{sleep:?}, {len} B");
+    }
+}
+
+#[test]
+fn memory_that_could_shrink_or_has_another_layout_is_refused() {
+    let (mut rings, _) = Rings::create(0, 2).unwrap();
+    assert!(rings.attach(1, &Rings::create(1, 3).unwrap().1).is_err());
+    assert!(
+        rings.attach(1, &File::open(std::env::current_exe().unwrap()).unwrap().into()).is_err()
+    );
+    assert!(File::from(Rings::create(1, 2).unwrap().1).set_len(0).is_err());
+}
+
+#[test]
+fn nonsense_is_refused_or_delivered_but_never_a_crash() {
+    let mut refusals = 0;
+    for seed in 0..200 {
+        let (mut random, (mut rings, memories)) = (Rng::with_seed(seed), host(2, 2));
+        let (memory, payload) = (File::from(memories[0].try_clone().unwrap()), [7; 40_000]);
+        for _ in 0..20 {
+            rings[0].write(
+                1,
+                &[seed as u8; 64],
+                &payload[..[8, 300, 40_000][random.usize(..3)]],
+                || {},
+            );
+            memory.write_all_at(&[random.u8(..)], random.u64(..2048)).unwrap();
+        }
+        refusals += usize::from(drain(&mut rings[1], 0, &mut Vec::new()).is_err());
+        rings[0].write(1, &[], &payload, || {});
+        let _ = (rings[0].next_with_input(0), rings[0].fall_asleep(Sleep::Light, &[1], |_| false));
+    }
+    assert!(refusals > 20, "only {refusals} of the rings were refused");
+}
