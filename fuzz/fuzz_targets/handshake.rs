@@ -20,6 +20,8 @@ const MAX_TEXT: usize = 4096;
 struct Input<'a> {
     /// The dialler's and the acceptor's.
     secrets: [Secret; 2],
+    /// Which TLS channel each of them is in.
+    channels: [Option<bool>; 2],
     claim: (u8, Option<u8>, Option<u8>, u8),
     refuses: bool,
     moves: Vec<Move<'a>>,
@@ -79,10 +81,14 @@ impl Connection {
         let claim = Claim { job: [job; 32], rank, size, dest: dest.into() };
         let [ours, theirs] = input.secrets;
         let (dialler, hello) = Handshake::dial(ours.key(), [nonce; 16], claim);
+        let mut ends = [dialler, Handshake::accept(theirs.key(), [nonce + 1; 16])];
+        for (end, channel) in ends.iter_mut().zip(input.channels) {
+            end.bind(channel.map(|channel| [channel.into(); 32]));
+        }
         Self {
-            ends: [dialler, Handshake::accept(theirs.key(), [nonce + 1; 16])],
+            ends,
             claim,
-            same_key: ours == theirs,
+            same_key: ours == theirs && input.channels[0] == input.channels[1],
             refuses: input.refuses,
             sent: vec![(true, body(&hello))],
             judged: false,

@@ -7,6 +7,10 @@ use std::time::Duration;
 use spmd_core::{Error, ErrorKind, Options, Result};
 
 use crate::handshake::MAX_RANKS;
+use crate::tls;
+
+/// Whoever is dialled gets a proof of the secret, and can try guesses against it at leisure.
+const SHORTEST_TLS_SECRET: usize = 16;
 
 /// How a rank listens or joins.
 ///
@@ -25,6 +29,7 @@ pub struct Config {
     pub(crate) secret: Option<Vec<u8>>,
     pub(crate) liveness: Option<Duration>,
     pub(crate) shared_memory: bool,
+    pub(crate) tls: bool,
     allow_unauthenticated: bool,
 }
 
@@ -53,6 +58,7 @@ impl Default for Config {
             secret: None,
             liveness: Some(Duration::from_secs(60)),
             shared_memory: false,
+            tls: false,
             allow_unauthenticated: false,
         }
     }
@@ -127,6 +133,17 @@ impl Config {
         self
     }
 
+    /// Makes every TCP connection TLS 1.3, joining included. It needs no certificates, because both
+    /// ends prove the [secret](Self::secret) inside the channel. It takes the feature `tls`, a
+    /// secret of at least 16 bytes, and the same choice on every rank.
+    ///
+    /// Rank 0 can read what it routes, and shared memory is not encrypted.
+    #[must_use]
+    pub fn tls(mut self, tls: bool) -> Self {
+        self.tls = tls;
+        self
+    }
+
     /// The limit on the time without progress while the world forms.
     pub(crate) fn timeout(&self) -> Duration {
         self.options.get_timeout().unwrap_or(Duration::MAX)
@@ -139,6 +156,18 @@ impl Config {
         }
         if self.secret.as_ref().is_some_and(Vec::is_empty) {
             return Err(invalid("the secret must not be empty"));
+        }
+        if self.tls && !tls::IS_BUILT {
+            return Err(invalid(
+                "TLS is asked for (Config::tls or SPMD_TLS), but this program was built without \
+                 it; turn on the feature `tls` of spmd",
+            ));
+        }
+        if self.tls && self.secret.as_ref().map_or(0, Vec::len) < SHORTEST_TLS_SECRET {
+            return Err(invalid(format_args!(
+                "TLS needs a secret of at least {SHORTEST_TLS_SECRET} bytes; give every rank the \
+                 same random one (Config::secret, SPMD_SECRET or SPMD_SECRET_FILE)"
+            )));
         }
         self.size.map_or(Ok(()), check_size)
     }
@@ -172,6 +201,7 @@ impl fmt::Debug for Config {
             .field("allow_unauthenticated", &self.allow_unauthenticated)
             .field("liveness", &self.liveness)
             .field("shared_memory", &self.shared_memory)
+            .field("tls", &self.tls)
             .finish()
     }
 }

@@ -1,8 +1,9 @@
 //! The TCP backend of `spmd`: one process per rank, on any number of machines.
 //!
 //! Rank 0 [`listen`]s and the others [`join`] it, in any order. Its address is all that they need.
-//! A [secret](Config::secret) keeps strangers out, but traffic is not encrypted. Ranks on one
-//! Linux host can [share memory](Config::shared_memory) instead of using TCP.
+//! A [secret](Config::secret) keeps strangers out, and [TLS](Config::tls) keeps them from reading
+//! or changing the traffic. Ranks on one Linux host can
+//! [share memory](Config::shared_memory) instead of using TCP.
 //!
 //! ```
 //! use spmd_core::op::Sum;
@@ -34,6 +35,9 @@ mod links;
 mod shm;
 mod socket;
 mod stream;
+#[cfg_attr(feature = "tls", path = "tls/present.rs")]
+#[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
+mod tls;
 mod transport;
 
 use std::net::{SocketAddr, ToSocketAddrs};

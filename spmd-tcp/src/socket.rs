@@ -183,3 +183,24 @@ fn descriptor_limit() -> Option<u64> {
     #[cfg(not(unix))]
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A socket whose attempt has failed is "not connected" too, like one that is still trying.
+    #[test]
+    fn a_connection_that_was_refused_says_so() {
+        let closed = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        closed.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let address = closed.local_addr().unwrap().as_socket().unwrap();
+        let outcome = TcpStream::connect(address).and_then(|stream| {
+            (0..500).try_for_each(|_| {
+                assert!(!is_connected(&stream)?);
+                std::thread::sleep(Duration::from_millis(10));
+                Ok(())
+            })
+        });
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+    }
+}

@@ -29,11 +29,26 @@ mod mixed {
     });
 }
 
+mod star_with_tls {
+    spmd_testkit::conformance!(|size| crate::encrypted(size, spmd_tcp::Topology::Star));
+}
+
+mod mesh_with_tls {
+    spmd_testkit::conformance!(|size| crate::encrypted(size, spmd_tcp::Topology::Mesh));
+}
+
 fn connect(size: usize, topology: Topology, shares: fn(usize) -> bool) -> Vec<Tcp> {
+    form(size, |rank| Config::default().topology(topology).shared_memory(shares(rank)))
+}
+
+fn encrypted(size: usize, topology: Topology) -> Vec<Tcp> {
+    form(size, |_| Config::default().topology(topology).secret("sixteen bytes or more").tls(true))
+}
+
+fn form(size: usize, config: impl Fn(usize) -> Config + Sync) -> Vec<Tcp> {
     // The suite's watchdog starts only once the ranks have joined.
     let options = Options::default().timeout(Some(Duration::from_secs(60)));
-    let config = Config::default().topology(topology).options(options);
-    let config = &|rank| config.clone().shared_memory(shares(rank));
+    let config = &|rank| config(rank).options(options.clone());
     let listener = Listener::bind("127.0.0.1:0").unwrap();
     let addr = listener.local_addr();
     thread::scope(|scope| {

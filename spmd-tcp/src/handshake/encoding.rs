@@ -55,6 +55,11 @@ impl Message {
         (input.is_empty() || matches!(message, Self::Hello(_))).then_some(message)
     }
 
+    /// Whether a stream that starts with these bytes starts with a `Hello`.
+    pub(crate) fn is_greeting(bytes: &[u8]) -> bool {
+        bytes.get(4) == Some(&HELLO) && bytes[5..].starts_with(&MAGIC)
+    }
+
     fn put<'a>(&self, out: &'a mut Writer) -> &'a mut Writer {
         match self {
             Self::Hello(hello) => {

@@ -12,6 +12,7 @@
 //! claim, so it is of no use on another connection or in the other direction. Links of a mesh also
 //! put their world's token in the key, so none can end at a rank of another world. Links
 //! between neighbours add the name of the socket, so that no proof given elsewhere can be passed on.
+//! Under TLS the proofs also cover the channel's binding, for the same reason.
 
 mod encoding;
 mod message;
@@ -37,6 +38,8 @@ pub(crate) struct Key {
 pub(crate) struct Handshake {
     key: Key,
     nonce: Nonce,
+    /// What tells this TLS channel from any other. Without TLS there is none.
+    binding: Option<[u8; 32]>,
     stage: Stage,
 }
 
@@ -78,18 +81,23 @@ impl Key {
 impl Handshake {
     /// Also returns the first message to send.
     pub(crate) fn dial(key: Key, nonce: Nonce, claim: Claim) -> (Self, Message) {
-        let handshake = Self { key, nonce, stage: Stage::Dialled(claim) };
+        let handshake = Self { key, nonce, binding: None, stage: Stage::Dialled(claim) };
         let hello = handshake.hello();
         (handshake, hello)
     }
 
     pub(crate) fn accept(key: Key, nonce: Nonce) -> Self {
-        Self { key, nonce, stage: Stage::Accepted }
+        Self { key, nonce, binding: None, stage: Stage::Accepted }
     }
 
     /// Whether the other end has yet to show that it speaks the protocol at all.
     pub(crate) fn is_stranger(&self) -> bool {
         matches!(self.stage, Stage::Accepted)
+    }
+
+    /// Makes the proofs hold only inside the channel with that binding.
+    pub(crate) fn bind(&mut self, binding: Option<[u8; 32]>) {
+        self.binding = binding;
     }
 
     pub(crate) fn receive(&mut self, message: Message) -> Step {
@@ -113,7 +121,12 @@ impl Handshake {
             (Stage::Challenged(nonce), Message::Request(claim, proof)) => {
                 // `verify_slice` takes the same time wherever the first difference is.
                 if self.mac(b"dial", [&nonce, &self.nonce], &claim).verify_slice(&proof).is_err() {
-                    let reason = "the secrets differ; give every rank the same one";
+                    let reason = match self.binding {
+                        None => "the secrets differ; give every rank the same one",
+                        Some(_) => {
+                            "the secrets differ, or something between the ranks intercepts TLS"
+                        }
+                    };
                     return Step::Rejected(
                         reason.into(),
                         Some(Message::Verdict(Some(reason.into()), [0; 32])),
@@ -148,7 +161,7 @@ impl Handshake {
         Message::Verdict(refusal, proof)
     }
 
-    fn hello(&self) -> Message {
+    pub(crate) fn hello(&self) -> Message {
         let (has_secret, nonce) = (self.key.has_secret, self.nonce);
         Message::Hello(Hello { version: VERSION, big_endian: BIG_ENDIAN, has_secret, nonce })
     }
@@ -180,6 +193,7 @@ impl Handshake {
             .chain_update(dialler)
             .chain_update(acceptor)
             .chain_update(claim.encode())
+            .chain_update(self.binding.as_slice().as_flattened())
     }
 }
 

@@ -7,9 +7,13 @@ use crate::links::Established;
 use crate::shm::{self, Memory};
 use crate::socket;
 use crate::stream::Stream;
+use crate::tls::Session;
 
 /// How much room is made for a message at a time, so that memory follows what has arrived.
 const LONGEST_READ: usize = 16 << 10;
+/// The first bytes of two kinds of TLS record. The next byte is 3 in every version.
+const TLS_ALERT: u8 = 21;
+const TLS_HANDSHAKE: u8 = 22;
 
 pub(super) struct Connection {
     stream: Stream,
@@ -26,6 +30,8 @@ pub(super) struct Connection {
 pub(super) enum Break {
     Closed(io::Error),
     Nonsense,
+    /// Only one of the two ends uses TLS.
+    TlsDiffers,
 }
 
 impl Connection {
@@ -54,15 +60,24 @@ impl Connection {
     }
 
     pub(super) fn is_flushed(&self) -> bool {
-        self.output.is_empty()
+        self.output.is_empty() && !self.stream.has_unsent()
+    }
+
+    /// The binding of a TLS channel over which a message has come.
+    pub(super) fn binding(&self) -> io::Result<Option<[u8; 32]>> {
+        self.stream.session().map(Session::binding).transpose()
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        if let (true, Stream::Tcp(stream, _)) = (self.connecting, &self.stream) {
+        if let (true, Some((stream, _))) = (self.connecting, self.stream.tcp()) {
             self.connecting = !socket::is_connected(stream)?;
         }
-        while !self.output.is_empty() && !self.connecting {
-            match self.stream.write(&[IoSlice::new(&self.output)]) {
+        while !self.is_flushed() && !self.connecting {
+            let written = match &self.output[..] {
+                [] => self.stream.flush().map(|()| 0),
+                output => self.stream.write(&[IoSlice::new(output)]),
+            };
+            match written {
                 Ok(len) => drop(self.output.drain(..len)),
                 Err(why) if why.kind() == io::ErrorKind::Interrupted => {}
                 Err(why) if why.kind() == io::ErrorKind::WouldBlock => break,
@@ -95,7 +110,7 @@ impl Connection {
         while !self.connecting {
             let len = self.input.first_chunk().map(|len| u32::from_le_bytes(*len) as usize);
             if len.is_some_and(|len| len > limit) {
-                return Err(Break::Nonsense);
+                return Err(self.judge_nonsense(trusted));
             }
             let missing = 4 + len.unwrap_or(0) - self.input.len();
             if missing == 0 {
@@ -107,21 +122,38 @@ impl Connection {
                 Ok(_) => {}
                 Err(why) if why.kind() == io::ErrorKind::Interrupted => {}
                 Err(why) if why.kind() == io::ErrorKind::WouldBlock => break,
+                Err(why) if why.kind() == io::ErrorKind::InvalidData && !trusted => {
+                    return Err(self.judge_nonsense(trusted));
+                }
                 Err(why) => return Err(Break::Closed(why)),
             }
         }
         Ok(None)
     }
 
+    /// Tells a rank that differs in its use of TLS from a peer that is no rank at all.
+    fn judge_nonsense(&mut self, trusted: bool) -> Break {
+        let differs = match self.stream.session() {
+            Some(session) => Message::is_greeting(session.opening()),
+            None => matches!(self.input[..], [TLS_ALERT | TLS_HANDSHAKE, 3, ..]),
+        };
+        if trusted || !differs {
+            return Break::Nonsense;
+        }
+        // Closing a socket with unread input would reset it, and could lose the answer.
+        let _ = self.read(Message::MAX_UNTRUSTED, trusted);
+        Break::TlsDiffers
+    }
+
     fn read(&mut self, most: usize, trusted: bool) -> io::Result<usize> {
         let start = self.input.len();
         self.input.resize(start + most, 0);
         let space = &mut self.input[start..];
-        let result = match &self.stream {
+        let result = match &mut self.stream {
             Stream::Local(stream) if trusted => {
                 shm::receive_memory(stream, space, &mut self.memory)
             }
-            mut stream => stream.read(space),
+            stream => stream.read(space),
         };
         self.input.truncate(start + result.as_ref().unwrap_or(&0));
         result

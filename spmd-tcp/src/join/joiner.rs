@@ -37,7 +37,7 @@ struct Joiner<'a> {
 }
 
 pub(crate) fn as_joiner(addr: &impl ToSocketAddrs, config: &Config) -> Result<(Links, Host)> {
-    let (pending, key) = (Pending::new()?, Key::new(config.secret.as_deref()));
+    let (pending, key) = (Pending::new(config.tls)?, Key::new(config.secret.as_deref()));
     let mut joiner = Joiner { config, timer: pending.timer(config.timeout()), pending, key };
     let root = joiner.reach_root(addr)?;
     let welcome = joiner.await_welcome(root)?;

@@ -18,16 +18,22 @@ use crate::clock::{Clock, LONGEST_NAP, Timer};
 use crate::handshake::{Claim, Handshake, Key, Message, Nonce, Step};
 use crate::socket;
 use crate::stream::Stream;
+use crate::tls::{Endpoint, Session};
 
 /// The token of every acceptor.
 const ACCEPTORS: Token = Token(usize::MAX);
 /// How long last words get to reach their readers.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
+const USES_TLS: &str = "it uses TLS and we do not; set Config::tls or SPMD_TLS alike on every rank";
+const LACKS_TLS: &str =
+    "we use TLS and it does not; set Config::tls or SPMD_TLS alike on every rank";
+
 pub(super) struct Pending {
     poll: Poll,
     events: Events,
     clock: Clock,
+    tls: Option<Endpoint>,
     /// For TCP, for the ranks of this host, both or neither.
     acceptors: Vec<Acceptor>,
     entries: BTreeMap<Id, Entry>,
@@ -45,11 +51,13 @@ struct Entry {
 }
 
 impl Pending {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(tls: bool) -> Result<Self> {
+        let tls = tls.then(Endpoint::new).transpose();
         Ok(Self {
             poll: Poll::new().map_err(|why| socket::refused("cannot make a poller", &why))?,
             events: Events::with_capacity(256),
             clock: Clock::new(),
+            tls: tls.map_err(|why| socket::refused("cannot set up TLS", &why))?,
             acceptors: Vec::new(),
             entries: BTreeMap::new(),
             unproven: Unproven::default(),
@@ -88,9 +96,9 @@ impl Pending {
     }
 
     /// Starts the handshake on a socket that is connected, or is connecting.
-    pub(super) fn dial(&mut self, mut stream: Stream, key: &Key, claim: Claim) -> Result<Id> {
+    pub(super) fn dial(&mut self, stream: Stream, key: &Key, claim: Claim) -> Result<Id> {
         let (handshake, hello) = Handshake::dial(key.clone(), nonce()?, claim);
-        let id = self.register(&mut stream)?;
+        let (id, stream) = self.register(stream, Endpoint::dial)?;
         let mut connection = Connection::dialled(stream);
         connection.queue(&hello.encode());
         self.add(id, connection, handshake);
@@ -133,10 +141,9 @@ impl Pending {
 
     /// This end's address and the other's, of a connection over TCP.
     pub(super) fn addresses(&self, id: Id) -> io::Result<(SocketAddr, SocketAddr)> {
-        match self.get(id).map(Connection::stream) {
-            Some(Stream::Tcp(stream, peer)) => Ok((stream.local_addr()?, *peer)),
-            _ => Err(io::ErrorKind::NotConnected.into()),
-        }
+        let tcp = self.get(id).and_then(|connection| connection.stream().tcp());
+        let (stream, peer) = tcp.ok_or(io::ErrorKind::NotConnected)?;
+        Ok((stream.local_addr()?, peer))
     }
 
     /// Takes a connection out, with whatever it has not read yet. Dropping it closes it.
@@ -209,7 +216,7 @@ impl Pending {
         self.acceptors.reverse();
         let is_due = |acceptor: &Acceptor| acceptor.until_due(now) == Some(Duration::ZERO);
         let Some(index) = self.acceptors.iter().position(is_due) else { return Ok(None) };
-        let (mut stream, key) = match self.acceptors[index].accept(now)? {
+        let (stream, key) = match self.acceptors[index].accept(now)? {
             Accepted::Stream(stream, key) => (stream, key),
             Accepted::Nothing => return Ok(None),
             Accepted::OutOfDescriptors => return Ok(self.free_a_descriptor(index)),
@@ -217,7 +224,7 @@ impl Pending {
         if self.unproven.is_full() {
             self.evict(Need::Place);
         }
-        if let Ok(id) = self.register(&mut stream) {
+        if let Ok((id, stream)) = self.register(stream, Endpoint::accept) {
             self.add(id, Connection::accepted(stream), Handshake::accept(key, nonce()?));
             self.unproven.insert(id, now);
         }
@@ -246,12 +253,20 @@ impl Pending {
         victim.and_then(|id| self.take(id)).is_some()
     }
 
-    fn register(&mut self, stream: &mut Stream) -> io::Result<Id> {
+    /// Every connection passes through here, so none can be left without TLS.
+    fn register(
+        &mut self,
+        mut stream: Stream,
+        session: fn(&Endpoint) -> io::Result<Session>,
+    ) -> io::Result<(Id, Stream)> {
+        if let Some(endpoint) = &self.tls {
+            stream = stream.secured(|| session(endpoint))?;
+        }
         self.next_id += 1;
         stream.tune(None);
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(stream.source(), Token(self.next_id), interest)?;
-        Ok(self.next_id)
+        Ok((self.next_id, stream))
     }
 
     fn add(&mut self, id: Id, connection: Connection, handshake: Handshake) {
@@ -266,6 +281,14 @@ impl Pending {
         let message = match (entry.connection.receive(entry.handshake.is_none()), flushed) {
             (Ok(Some(message)), _) => message,
             (Err(Break::Nonsense), _) => return self.end(id, End::Nonsense),
+            (Err(Break::TlsDiffers), _) => {
+                // Our greeting shows the other end the difference. Under TLS an alert has done so.
+                let hello = entry.handshake.as_ref().map(Handshake::hello);
+                return match self.tls {
+                    Some(_) => self.fail(id, LACKS_TLS.into(), None),
+                    None => self.fail(id, USES_TLS.into(), hello),
+                };
+            }
             (_, Err(why)) | (Err(Break::Closed(why)), _) => return self.end(id, End::Closed(why)),
             (Ok(None), Ok(())) => {
                 entry.ready = false;
@@ -276,6 +299,10 @@ impl Pending {
         let Some(handshake) = &mut entry.handshake else {
             return Some(Event::Message(id, message));
         };
+        match entry.connection.binding() {
+            Ok(binding) => handshake.bind(binding),
+            Err(why) => return self.end(id, End::Closed(why)),
+        }
         match handshake.receive(message) {
             Step::Send(reply) => self.send(id, &reply),
             Step::Judge(claim) => return Some(Event::Request(id, claim)),
@@ -283,12 +310,18 @@ impl Pending {
                 entry.handshake = None;
                 return Some(Event::Admitted(id));
             }
-            Step::Rejected(reason, last) if self.unproven.contains(id) => {
-                self.reject(id, &reason, last)
-            }
-            Step::Rejected(reason, _) => return self.end(id, End::Rejected(reason)),
+            Step::Rejected(reason, last) => return self.fail(id, reason, last),
             Step::Nonsense => return self.end(id, End::Nonsense),
         }
+        None
+    }
+
+    /// Ends a handshake that has found a difference. Only an acceptor sends the `last` message.
+    fn fail(&mut self, id: Id, reason: String, last: Option<Message>) -> Option<Event> {
+        if !self.unproven.contains(id) {
+            return self.end(id, End::Rejected(reason));
+        }
+        self.reject(id, &reason, last);
         None
     }
 

@@ -46,7 +46,7 @@ pub(crate) fn as_root(
     if size > 1 {
         socket::check_loopback(&[addr])?;
     }
-    let (mut pending, key) = (Pending::new()?, Key::new(config.secret.as_deref()));
+    let (mut pending, key) = (Pending::new(config.tls)?, Key::new(config.secret.as_deref()));
     pending.listen(Acceptor::tcp(listener, key.clone())?, size)?;
     info!("rank 0 of {size} is listening on {addr}");
     let (host, roster) = (Host::of_root(), Roster::new(size, digest(&config.job)));

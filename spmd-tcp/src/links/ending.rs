@@ -77,13 +77,14 @@ impl Endings {
                 "it sent a malformed record, or one with a false sender or destination".into()
             }
             Ending::Corrupt => "the memory that it shares holds nonsense".into(),
+            Ending::Forged => "TLS has found that its bytes were changed on the way".into(),
         }
     }
 }
 
 fn report(peer: usize, ending: Ending, why: &str, stash: &mut Stash) {
     let advice = match ending {
-        Ending::Closed | Ending::Silent => return stash.ended(peer, why.into()),
+        Ending::Closed | Ending::Silent | Ending::Forged => return stash.ended(peer, why.into()),
         Ending::Malformed => "check that every rank runs the same program",
         Ending::Corrupt => "look for a stray write in unsafe or foreign code on that host",
     };

@@ -47,7 +47,7 @@ pub(super) enum Input {
 
 /// Reads no further than a limit, and notes whether the socket had that much.
 struct Limited<'a> {
-    stream: &'a Stream,
+    stream: &'a mut Stream,
     limit: usize,
     short: bool,
 }
@@ -71,8 +71,9 @@ impl Link {
         self.stream
     }
 
+    /// The bytes that wait for the socket. Those that TLS holds count as one.
     pub(super) fn queued(&self) -> usize {
-        self.queue.len()
+        self.queue.len() + usize::from(self.stream.has_unsent() && !self.mute)
     }
 
     pub(super) fn is_readable(&self) -> bool {
@@ -111,7 +112,7 @@ impl Link {
     ) -> Input {
         let missing = self.parser.body().map_or(0, |body| body.len);
         let mut stream =
-            Limited { stream: &self.stream, limit: missing.max(BLIND_READ), short: false };
+            Limited { stream: &mut self.stream, limit: missing.max(BLIND_READ), short: false };
         let long = self.parser.body().filter(|body| body.dest == rank && missing >= BLIND_READ);
         let (result, direct) = match long.zip(inbox) {
             Some((body, inbox)) => (inbox.read(body.source, &mut stream), true),
@@ -135,6 +136,9 @@ impl Link {
                 Input::Nothing
             }
             Err(why) if why.kind() == io::ErrorKind::Interrupted => Input::Nothing,
+            Err(why) if why.kind() == io::ErrorKind::InvalidData => {
+                Input::Ended(Ending::Forged, Some(why))
+            }
             Err(why) => Input::Ended(Ending::Closed, Some(why)),
         }
     }
@@ -168,7 +172,7 @@ impl Link {
 
     /// Writes from the queue until the socket is full. Says whether anything moved.
     pub(super) fn flush(&mut self, spares: &mut Spares) -> bool {
-        let before = self.queue.len();
+        let before = self.queued();
         while !self.queue.is_empty() {
             let mut pieces = [IoSlice::new(&[]); CHUNKS_PER_WRITE];
             for (slot, piece) in pieces.iter_mut().zip(self.queue.pieces()) {
@@ -180,12 +184,16 @@ impl Link {
                 len => self.queue.consume(len, spares),
             }
         }
-        self.queue.len() < before
+        if self.queued() == 1 && self.queue.is_empty() {
+            self.mute =
+                self.stream.flush().is_err_and(|why| why.kind() != io::ErrorKind::WouldBlock);
+        }
+        self.queued() < before
     }
 
     /// Tells the peer that nothing more will come, once all has been written.
     pub(super) fn finish(&mut self) {
-        if self.queue.is_empty() && !std::mem::replace(&mut self.mute, true) {
+        if self.queued() == 0 && !std::mem::replace(&mut self.mute, true) {
             self.stream.shut_down();
         }
     }

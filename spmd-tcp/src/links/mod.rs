@@ -287,10 +287,12 @@ mod tests {
 
     /// A user cannot reach the sockets, so this is tested from the inside.
     #[test]
-    fn every_socket_has_keepalive_on_and_nagle_off() {
-        for (topology, ends) in [(Topology::Star, 4), (Topology::Mesh, 6)] {
+    fn every_socket_has_keepalive_on_nagle_off_and_tls_if_asked() {
+        let (star, mesh) = (Topology::Star, Topology::Mesh);
+        for (topology, ends, tls) in [(star, 4, false), (mesh, 6, false), (mesh, 6, true)] {
             let options = Options::default().timeout(Some(Duration::from_secs(60)));
             let config = Config::default().options(options).topology(topology).liveness(None);
+            let config = config.secret([7; 16]).tls(tls);
             let Listener { socket, addr } = Listener::bind("127.0.0.1:0").unwrap();
             let ranks = thread::scope(|scope| {
                 let joiners = [(); 2].map(|()| scope.spawn(|| join::as_joiner(&addr, &config)));
@@ -302,9 +304,9 @@ mod tests {
             let streams = Vec::from_iter(links.map(Link::stream));
             assert_eq!(streams.len(), ends);
             for stream in streams {
-                let Stream::Tcp(stream, _) = stream else { panic!("a link is not TCP") };
-                let socket = SockRef::from(stream);
+                let socket = SockRef::from(stream.tcp().unwrap().0);
                 assert!(socket.keepalive().unwrap() && socket.tcp_nodelay().unwrap());
+                assert_eq!(stream.session().is_some(), tls);
             }
         }
     }

@@ -35,6 +35,8 @@ pub(super) enum Ending {
     Malformed,
     /// The shared memory of the link holds nonsense.
     Corrupt,
+    /// TLS has found bytes that the peer did not send.
+    Forged,
 }
 
 /// Finds the records in a stream that is cut anywhere.
@@ -55,7 +57,7 @@ pub(super) enum Item<'a> {
 }
 
 /// A kind travels as its place in this list, counted from 1.
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 9] = [
     Kind::Frames,
     Kind::Heartbeat,
     Kind::Receipt,
@@ -64,6 +66,7 @@ const KINDS: [Kind; 8] = [
     Kind::Ended(Ending::Malformed),
     Kind::Ended(Ending::Corrupt),
     Kind::Credit,
+    Kind::Ended(Ending::Forged),
 ];
 
 static_assertions::const_assert!(crate::handshake::MAX_RANKS <= 1 << 16);
@@ -155,7 +158,7 @@ mod tests {
 
     #[test]
     fn an_unknown_kind_and_a_heartbeat_with_a_length_are_nonsense() {
-        for bytes in [[0; 8], [9, 0, 0, 0, 0, 0, 0, 0], [2, 1, 0, 0, 0, 0, 0, 0]] {
+        for bytes in [[0; 8], [10, 0, 0, 0, 0, 0, 0, 0], [2, 1, 0, 0, 0, 0, 0, 0]] {
             assert_eq!(Parser::default().next(&mut &bytes[..]), Some(Item::Nonsense));
         }
     }

@@ -39,15 +39,18 @@ impl Sockets {
         streams: Vec<(usize, Stream)>,
     ) -> io::Result<Self> {
         let sole_link = match streams[..] {
-            [(peer, Stream::Tcp(..))] if cfg!(unix) => Some(peer),
+            [(peer, ref stream)] if cfg!(unix) && !stream.is_local() => Some(peer),
             _ => None,
         };
         let mut links = Vec::from_iter((0..size).map(|_| None));
+        let (events, mut readable) = (Events::with_capacity(256), VecDeque::new());
         for (peer, mut stream) in streams {
             poll.registry().reregister(stream.source(), Token(peer), BOTH_WAYS)?;
-            links[peer] = Some(Box::new(Link::new(stream)));
+            // TLS may have read past the last message of joining, which no event will announce.
+            let read_ahead = stream.session().is_some();
+            let link = links[peer].insert(Box::new(Link::new(stream)));
+            readable.extend((read_ahead && link.signal(false)).then_some(peer));
         }
-        let (events, readable) = (Events::with_capacity(256), VecDeque::new());
         let (spinning, progressed) = (false, false);
         Ok(Self { rank, poll, events, links, readable, sole_link, spinning, progressed })
     }

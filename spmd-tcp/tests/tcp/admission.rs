@@ -2,14 +2,13 @@
 
 use std::net::Shutdown;
 
-use spmd_core::ErrorKind::Rejected;
+use spmd_core::ErrorKind::{Rejected, Timeout};
 use spmd_tcp::{Config, join};
 
 use crate::support::mock::{self, Mock, VERDICT, VERSION};
 use crate::support::proxy::Proxy;
 use crate::support::*;
 
-const SECRET: &str = "correct horse battery staple";
 const BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
 #[test]
@@ -149,6 +148,19 @@ fn another_version_or_byte_order_is_rejected_on_both_sides() {
             assert_eq!(other_joiner.receive()[..11], mock::hello(VERSION, BIG_ENDIAN, false)[..11]);
             assert_eq!(other_joiner.read_to_end(), []);
             assert_works(formed([first, guest(addr, &config)]));
+        }
+    });
+}
+
+#[test]
+fn a_rank_0_that_waits_in_vain_says_that_it_refused_a_secret() {
+    watched(|| {
+        let config = with_timeout(2 * SECOND).secret(SECRET);
+        let (addr, first) = host(3, &config);
+        let fit = guest(addr, &config.clone().rank(1));
+        assert_error(join(addr, &config.secret("a guess").rank(2)), Rejected, None, &[]);
+        for rank in [first, fit] {
+            assert_error(finish(rank), Timeout, Some(2), &["missing: rank 2", "secrets differ"]);
         }
     });
 }

@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn a_ring_can_send_first_and_receive_after() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         drive(form(4, &config), |mut world| {
             let (rank, before) = (world.rank(), (world.rank() + 3) % 4);
             for len in [0, 1 << 10, (64 << 10) - 1, 64 << 10, (64 << 10) + 1, 32 * MIB] {
@@ -23,10 +23,10 @@ fn a_ring_can_send_first_and_receive_after() {
     });
 }
 
-/// The sender makes no call until all has come, so only its deputy can write the end of the burst.
+/// The sender makes no call until all has come, so only its progress thread can write the end of the burst.
 #[test]
 fn a_burst_arrives_in_order_while_its_sender_computes() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         let received = Barrier::new(3);
         let len = |number: usize| if number % 50 == 20 { 5000 } else { number % 30 };
         drive(form(3, &config), |mut world| {
@@ -92,7 +92,7 @@ fn collectives_that_only_wait_for_each_other_are_a_mismatch() {
 
 #[test]
 fn a_deadlock_is_found_with_no_timeout() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         drive(form(3, &config.options(Options::default().timeout(None))), |mut world| {
             assert_error(world.recv::<u8>((world.rank() + 1) % 3, 0), Deadlock, None, &[file!()]);
         });
@@ -136,7 +136,7 @@ pub(crate) fn a_timeout_names_the_rank_that_has_not_arrived() {
 /// One thread drives all the ranks in turn, so whichever waited for another's program would hang.
 #[test]
 fn what_a_send_has_accepted_arrives_while_everyone_else_computes() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         let (mut worlds, message) = (form(3, &config), pattern(24 * MIB, 0));
         for (source, dest) in [(1, 2), (0, 1), (2, 0)] {
             worlds[source].send(dest, 0, &message).unwrap();
@@ -152,26 +152,29 @@ fn what_a_send_has_accepted_arrives_while_everyone_else_computes() {
 
 pub(crate) fn a_rank_that_computes_for_ten_times_the_liveness_is_alive() {
     watched(|| {
-        side_by_side(crossed([(0, false), (0, true), (2, false)]), |(topology, (busy, talk))| {
-            let chat_over = Barrier::new(3);
-            drive(form(3, &config(topology).liveness(Some(SECOND))), |mut world| {
-                let rank = world.rank();
-                if rank == busy {
-                    sleep(10 * SECOND);
-                } else if talk {
-                    for round in 0..50 {
-                        let mut answer = [0];
-                        world.send_recv(3 - rank, 3 - rank, 0, &[round], &mut answer).unwrap();
-                        assert_eq!(answer, [round]);
-                        sleep(SECOND / 10);
+        side_by_side(
+            under(SETUPS, [(0, false), (0, true), (2, false)]),
+            |(setup, (busy, talk))| {
+                let chat_over = Barrier::new(3);
+                drive(form(3, &config(setup).liveness(Some(SECOND))), |mut world| {
+                    let rank = world.rank();
+                    if rank == busy {
+                        sleep(10 * SECOND);
+                    } else if talk {
+                        for round in 0..50 {
+                            let mut answer = [0];
+                            world.send_recv(3 - rank, 3 - rank, 0, &[round], &mut answer).unwrap();
+                            assert_eq!(answer, [round]);
+                            sleep(SECOND / 10);
+                        }
                     }
-                }
-                if talk {
-                    chat_over.wait();
-                }
-                exercise(&mut world).unwrap();
-            });
-        });
+                    if talk {
+                        chat_over.wait();
+                    }
+                    exercise(&mut world).unwrap();
+                });
+            },
+        );
     });
 }
 

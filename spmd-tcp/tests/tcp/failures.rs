@@ -5,7 +5,7 @@ use std::thread::spawn;
 use std::time::Instant;
 
 use spmd_core::ErrorKind::{Failed, Left, Lost};
-use spmd_tcp::{Config, Topology};
+use spmd_tcp::Topology;
 
 use crate::support::*;
 
@@ -22,8 +22,8 @@ fn panic_with(world: World) {
 fn a_rank_that_panics_aborts_or_leaves_is_named_by_all() {
     watched(|| {
         for (kind, word) in [(Failed, "panicked"), (Failed, "out of cheese"), (Left, "left")] {
-            side_by_side(crossed([0, 2]), |(topology, culprit)| {
-                drive(form(5, &config(topology)), |mut world| match word {
+            side_by_side(under(SETUPS, [0, 2]), |(setup, culprit)| {
+                drive(form(5, &config(setup)), |mut world| match word {
                     _ if world.rank() != culprit => {
                         assert_error(world.barrier(), kind, Some(culprit), &[word]);
                         assert_error(world.send(0, 0, &[1]), kind, Some(culprit), &[word]);
@@ -40,7 +40,7 @@ fn a_rank_that_panics_aborts_or_leaves_is_named_by_all() {
 
 #[test]
 fn the_cause_passes_a_rank_0_that_computes_and_waits_for_its_next_call() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         let mut worlds = form(4, &config);
         worlds.pop().unwrap().abort("out of cheese");
         let mut first = worlds.remove(0);
@@ -67,9 +67,9 @@ fn a_failure_ends_the_routing_of_a_rank_0_that_has_closed() {
 
 #[test]
 fn a_silent_link_is_found_by_the_liveness_of_rank_0() {
-    each_topology(|config| {
-        let (addr, first) = host(4, &config.liveness(Some(SECOND)));
-        let (proxy, patient) = (proxy::Proxy::to(addr), Config::default().liveness(None));
+    each(OVER_TCP, |config| {
+        let (addr, first) = host(4, &config.clone().liveness(Some(SECOND)));
+        let (proxy, patient) = (proxy::Proxy::to(addr), config.liveness(None));
         let others = [(1, addr), (2, addr), (3, proxy.addr)]
             .map(|(rank, addr)| guest(addr, &patient.clone().rank(rank)));
         let mut worlds = formed([first].into_iter().chain(others));

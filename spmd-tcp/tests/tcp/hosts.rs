@@ -3,7 +3,8 @@
 use std::thread::sleep;
 use std::time::Instant;
 
-use spmd_core::ErrorKind::Lost;
+use spmd_core::ErrorKind::{Io, Lost};
+use spmd_core::Transport;
 use spmd_core::op::Max;
 use spmd_tcp::Topology::{self, Auto, Mesh, Star};
 
@@ -199,5 +200,41 @@ fn a_link_that_drops_everything_is_lost_on_every_rank() {
             assert!(names(a) || names(b), "{}", job.transcript());
             assert!(line.time - cut < liveness + 2 * SECOND, "it took {:?}", line.time - cut);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn ranks_share_memory_and_a_number_within_a_host_and_use_tcp_between_hosts() {
+    let program = Program::new(|part, _| {
+        let transport = part.transport()?;
+        let host = transport.host().unwrap();
+        let mut world = World::new(transport, Default::default())?;
+        let hosts = world.all_gather(&[host])?.concat();
+        assert!((0..5).all(|rank| (hosts[rank] == host) == (rank % 2 == part.rank % 2)));
+        let mut buffer = vec![part.rank as u8; 4 * MIB];
+        world.all_reduce(&mut buffer, Max)?;
+        assert!(buffer.iter().all(|&byte| byte == 4));
+        exercise(&mut world)?;
+        world.close()
+    });
+    let (network, first) = (Network::new(2), address(0));
+    let places = Vec::from_iter((0..5).map(|rank| (rank % 2, &*first)));
+    let mut job = start(&program, &network, &Part::new(5, Shared), &places);
+    expect_full_mesh(&mut job, 5);
+    for rank in 0..5 {
+        job.expect(rank, &format!("shares memory with {} ranks", 2 - rank % 2));
+    }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_host_without_loopback_says_so_at_once() {
+    let program = Program::new(talk_to_everyone);
+    side_by_side([0, 1], |rank| {
+        let (mut job, part) =
+            (program.job(), Part::new(2, Auto).of(rank, format!("127.0.0.1:{PORT}")));
+        job.spawn(&part, &["unshare", "--net"].map(String::from));
+        assert!(job.expect_error(rank, Io, None).text.contains("loopback interface is down"));
     });
 }

@@ -3,14 +3,14 @@
 use std::thread::{sleep, spawn};
 
 use spmd_core::ErrorKind::{Left, Lost, Timeout};
-use spmd_tcp::{Config, Topology};
+use spmd_tcp::Topology;
 
 use crate::support::proxy::FULL_SPEED;
 use crate::support::*;
 
 #[test]
 fn a_last_message_always_comes_before_left() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         for round in 0..90 {
             let (leaver, receiver) = [(1, 2), (0, 1), (2, 0)][round % 3];
             drive(form(3, &config), |mut world| {
@@ -28,7 +28,7 @@ fn a_last_message_always_comes_before_left() {
 /// One thread drives all the ranks, so a close that waited for a program would hang.
 #[test]
 fn close_delivers_everything_without_waiting_for_a_rank_that_computes() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         let (mut worlds, message) = (form(3, &config), pattern(24 * MIB, 0));
         let mut leaver = worlds.pop().unwrap();
         (0..2).for_each(|dest| leaver.send(dest, 0, &message).unwrap());
@@ -79,7 +79,7 @@ pub(crate) fn rank_0_says_goodbye_and_stays_only_while_it_routes() {
 
 #[test]
 fn a_rank_that_leaves_while_data_for_it_is_arriving_loses_none_of_its_own() {
-    each_topology(|config| {
+    each(SETUPS, |config| {
         let ((mut worlds, proxy), message) = (form_with_proxy(3, &config), pattern(8 * MIB, 0));
         worlds.remove(1).close().unwrap();
         let (mut last, mut first) = (worlds.remove(1), worlds.remove(0));
@@ -95,9 +95,10 @@ fn a_rank_that_leaves_while_data_for_it_is_arriving_loses_none_of_its_own() {
 
 pub(crate) fn close_outlasts_its_timeout_while_a_slow_link_moves() {
     watched(|| {
-        let cases = [(Topology::Mesh, 0), (Topology::Star, 0), (Topology::Star, 1)];
-        side_by_side(cases, |(topology, source)| {
-            let (worlds, proxy) = form_with_proxy(3, &config(topology));
+        let [star, mesh, tls_star, tls_mesh] = OVER_TCP;
+        let cases = [(mesh, 0), (star, 0), (star, 1), (tls_mesh, 0), (tls_star, 1)];
+        side_by_side(cases, |(setup, source)| {
+            let (worlds, proxy) = form_with_proxy(3, &config(setup));
             let message = pattern(24 * MIB, 0);
             proxy.down.limit(MIB / 4);
             std::thread::scope(|scope| {
@@ -122,12 +123,15 @@ pub(crate) fn close_outlasts_its_timeout_while_a_slow_link_moves() {
 pub(crate) fn close_gives_up_on_a_link_that_does_not_move() {
     watched(|| {
         let cases = [(Some(SECOND), None, Timeout), (None, Some(SECOND), Lost)];
-        side_by_side(cases, |(timeout, liveness, kind)| {
-            let (mut worlds, proxy) = form_with_proxy(2, &Config::default().liveness(liveness));
-            worlds[0].send(1, 0, &[1]).unwrap();
-            worlds[0].set_timeout(timeout).unwrap();
-            proxy.freeze();
-            assert_error(worlds.remove(0).close(), kind, Some(1), &["rank 1"]);
-        });
+        side_by_side(
+            under([OVER_TCP[1], OVER_TCP[3]], cases),
+            |(setup, (timeout, liveness, kind))| {
+                let (mut worlds, proxy) = form_with_proxy(2, &config(setup).liveness(liveness));
+                worlds[0].send(1, 0, &[1]).unwrap();
+                worlds[0].set_timeout(timeout).unwrap();
+                proxy.freeze();
+                assert_error(worlds.remove(0).close(), kind, Some(1), &["rank 1"]);
+            },
+        );
     });
 }

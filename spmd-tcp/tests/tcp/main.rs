@@ -13,9 +13,12 @@ mod malformed;
 mod resources;
 mod settings;
 #[cfg(target_os = "linux")]
+mod shared_memory;
+#[cfg(target_os = "linux")]
 mod signals;
 mod strangers;
 mod support;
+mod tls;
 
 /// The harness runs one test per core, so these would spend half a minute asleep in turn. A panic
 /// gives the line of the one that failed.

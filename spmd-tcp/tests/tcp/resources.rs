@@ -1,6 +1,7 @@
 //! Memory, processor time, threads, descriptors and ports, measured in processes of their own.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -8,16 +9,9 @@ use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use spmd_core::ErrorKind::Io;
 use spmd_tcp::{Config, Topology};
 
-use crate::support::job::{Part, Program, say};
+use crate::support::job::{Part, Program, peak_memory, say, shared_mappings};
 use crate::support::mock::{self, Mock, PORT};
 use crate::support::*;
-
-/// The most memory that this process has had, in bytes.
-fn peak_memory() -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let kib = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1).unwrap();
-    kib.parse::<usize>().unwrap() << 10
-}
 
 fn count(directory: &str) -> usize {
     fs::read_dir(directory).unwrap().count()
@@ -83,8 +77,8 @@ fn a_fast_producer_is_slowed_down_in_bounded_memory() {
         assert!(peak_memory() - before < 20 * MIB, "{before} to {}", peak_memory());
         Ok(())
     });
-    side_by_side(crossed([0, 256]), |(topology, variant)| {
-        program.start(&Part { variant, ..Part::new(3, topology) }).expect_success();
+    side_by_side(under([OVER_TCP[0], OVER_TCP[1], Shared], [0, 256]), |(setup, variant)| {
+        program.start(&Part { variant, ..Part::new(3, setup) }).expect_success();
     });
 }
 
@@ -109,8 +103,8 @@ fn a_rank_that_waits_sleeps() {
         }
     };
     // In a call, in a close that routes, for rank 0 to come, and for a joiner to come.
-    side_by_side(crossed(0..4), |(topology, case)| {
-        let part = Part { variant: case, ..Part::new(4, topology) };
+    side_by_side(under(SETUPS, 0..4), |(setup, case)| {
+        let part = Part { variant: case, ..Part::new(4, setup) };
         if case < 2 {
             let mut job = program.start(&part);
             job.expect_from_all("running");
@@ -129,17 +123,17 @@ fn a_rank_that_waits_sleeps() {
 }
 
 #[test]
-fn no_thread_or_descriptor_outlives_a_world() {
+fn no_thread_descriptor_or_mapping_outlives_a_world() {
     let program = Program::new(|part, _| {
         let held = || (count("/proc/self/task"), count("/proc/self/fd"));
-        let (before, config) = (held(), config(part.topology));
+        let (before, config) = (held(), config(part.setup));
         assert_works(form(4, &config));
         drive(form(4, &config), drop);
         drive(form(4, &config), |mut world| world.abort("enough"));
         let (addr, first) = host(3, &with_timeout(SECOND / 5));
         let others = [1, 7].map(|rank| guest(addr, &with_timeout(SECOND / 5).rank(rank)));
         assert!(others.into_iter().chain([first]).all(|rank| finish(rank).is_err()));
-        assert_eq!(held().1, before.1);
+        assert_eq!((held().1, shared_mappings()), (before.1, vec![]));
         // The kernel lists a thread for a moment after it has been joined.
         let start = Instant::now();
         while held() != before && start.elapsed() < 2 * SECOND {
@@ -148,9 +142,9 @@ fn no_thread_or_descriptor_outlives_a_world() {
         assert_eq!(held(), before);
         Ok(())
     });
-    side_by_side(TOPOLOGIES, |topology| {
+    side_by_side(SETUPS, |setup| {
         let mut job = program.job();
-        job.spawn(&Part::new(1, topology), &[]);
+        job.spawn(&Part::new(1, setup), &[]);
         job.expect_success();
     });
 }
@@ -184,7 +178,7 @@ fn too_few_descriptors_are_a_prompt_error_with_the_need_and_the_limit() {
             let listener = spmd_tcp::Listener::bind(&part.addr)?;
             say(format_args!("bound {}", listener.local_addr()));
             cues.wait();
-            return listener.accept(part.size, &config(part.topology)).map(drop);
+            return listener.accept(part.size, &config(part.setup)).map(drop);
         }
         say("ready");
         spmd_tcp::join(&part.addr, &Config::default()).map(drop)
@@ -245,6 +239,34 @@ fn strangers_cannot_use_up_the_descriptors_of_rank_0() {
     let _crowd = Vec::from_iter((0..60).map(|_| Mock::dial(addr.parse().unwrap())));
     let start = Instant::now();
     (1..4).for_each(|rank| job.spawn(&part.of(rank, &addr), &[]));
+    job.expect_success();
+    assert!(start.elapsed() < 5 * SECOND, "it took {:?}", start.elapsed());
+}
+
+#[test]
+fn strangers_that_stall_in_the_handshake_of_tls_delay_nobody_and_hold_little_memory() {
+    const CROWD: usize = 60;
+    let program = Program::new(|part, _| {
+        let before = peak_memory();
+        let mut world = part.join()?;
+        assert!(
+            peak_memory() - before < CROWD * (16 << 10) + 3 * MIB,
+            "{before} to {}",
+            peak_memory()
+        );
+        exercise(&mut world)
+    });
+    let (mut job, part) = (program.job(), Part::new(3, Tls(Topology::Mesh)));
+    let addr = job.spawn_host(&part);
+    // Records of 16 KiB with a greeting of 64 KiB, which never ends.
+    let record = [&[22, 3, 1, 0x40, 0, 1, 0, 0xff, 0][..], &[0; (16 << 10) - 4]].concat().repeat(4);
+    let stall = |number: usize| {
+        let mut stranger = Mock::dial(addr.parse().unwrap());
+        let _ = stranger.0.write_all(&record[..[0, 3, 4000, 60_000][number % 4]]);
+        stranger
+    };
+    let (_crowd, start) = (Vec::from_iter((0..CROWD).map(stall)), Instant::now());
+    (1..3).for_each(|rank| job.spawn(&part.of(rank, &addr), &[]));
     job.expect_success();
     assert!(start.elapsed() < 5 * SECOND, "it took {:?}", start.elapsed());
 }

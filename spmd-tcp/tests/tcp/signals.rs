@@ -8,7 +8,7 @@ use spmd_core::ErrorKind::{Failed, Left};
 use spmd_core::op::Max;
 use spmd_tcp::Topology;
 
-use crate::support::job::{Part, Program, exit_with, say};
+use crate::support::job::{Part, Program, all_setups, exit_with, say};
 use crate::support::proxy::Proxy;
 use crate::support::*;
 
@@ -37,8 +37,10 @@ fn reduce_until_failure(part: &Part, lengths: &[usize]) -> spmd_core::Result<()>
 #[test]
 fn a_rank_killed_in_a_long_all_reduce_is_named_by_survivors_that_exit_at_once() {
     let program = Program::new(|part, _| reduce_until_failure(part, &[16 * MIB]));
-    for (topology, (victim, variant)) in crossed([(0, 1), (3, 1), (7, 1), (5, 0)]) {
-        let mut job = program.start(&Part { variant, ..Part::new(8, topology) });
+    let plain = under(TOPOLOGIES.map(Plain), [(0, 1), (3, 1), (7, 1), (5, 0)]);
+    let others = [(Shared, (0, 1)), (Shared, (5, 0)), (OVER_TCP[2], (3, 1)), (OVER_TCP[3], (7, 1))];
+    for (setup, (victim, variant)) in plain.into_iter().chain(others) {
+        let mut job = program.start(&Part { variant, ..Part::new(8, setup) });
         job.expect_from_all("reducing");
         sleep(Duration::from_millis(random(100) as u64));
         job.signal(victim, Signal::KILL);
@@ -51,8 +53,8 @@ fn a_random_kill_is_named_by_all_within_two_seconds() {
     let program = Program::new(|part, _| reduce_until_failure(part, &[8, 4096, MIB, 8, 4 * MIB]));
     let runs = std::env::var(KILLS).map_or(12, |runs| runs.parse().expect(KILLS));
     let run = |variant: usize| {
-        let topology = [Topology::Star, Topology::Mesh, Topology::Auto][variant % 3];
-        let mut job = program.start(&Part { variant, ..Part::new(8, topology) });
+        let setup = all_setups().cycle().nth(variant / 2).unwrap();
+        let mut job = program.start(&Part { variant, ..Part::new(8, setup) });
         // Until all have come, a rank that dies is one that may yet be started again. From here on
         // the moments are spread evenly over the orders of magnitude, so that many hit the start.
         job.expect(0, ": 8 of 8");
@@ -61,7 +63,7 @@ fn a_random_kill_is_named_by_all_within_two_seconds() {
         let killed = Instant::now();
         job.signal(victim, Signal::KILL);
         let delay = job.expect_loss_of(victim) - killed;
-        assert!(delay < 2 * SECOND, "{topology:?} took {delay:?}:\n{}", job.transcript());
+        assert!(delay < 2 * SECOND, "{setup:?} took {delay:?}:\n{}", job.transcript());
         delay
     };
     let mut delays = Vec::from_iter((0..runs).map(run));
@@ -83,8 +85,8 @@ fn the_reason_for_an_abort_outlives_a_process_that_exits_at_once() {
         }
         exit_with(Err(world.abort("out of cheese")))
     });
-    side_by_side(TOPOLOGIES, |topology| {
-        let (mut job, part) = (program.job(), Part::new(3, topology));
+    side_by_side(SETUPS, |setup| {
+        let (mut job, part) = (program.job(), Part::new(3, setup));
         let addr = job.spawn_host(&part);
         let proxy = Proxy::to(addr.parse().unwrap());
         job.spawn(&part.of(1, proxy.addr), &[]);
@@ -109,8 +111,8 @@ fn a_kill_reaches_ranks_that_wait_for_others_while_rank_0_computes() {
         }
         world.recv::<u8>(usize::from(part.rank == 0), 0).map(drop)
     });
-    side_by_side(TOPOLOGIES, |topology| {
-        let mut job = program.start(&Part::new(4, topology));
+    side_by_side(SETUPS, |setup| {
+        let mut job = program.start(&Part::new(4, setup));
         job.expect_from_all("running");
         job.signal(3, Signal::KILL);
         job.expect(1, "outcome");
@@ -152,16 +154,20 @@ fn a_stopped_rank_is_lost_only_if_the_others_run_past_the_liveness() {
     let program = Program::new(|part, cues| {
         let mut world = part.join()?;
         world.barrier()?;
+        // This is shorter than the stop of all ranks.
+        world.set_timeout(Some(if part.variant == 1 { 3 * SECOND } else { WATCHDOG }))?;
         say("running");
         while world.all_reduce_scalar(u8::from(cues.has_come()), Max)? == 0 {
-            sleep(SECOND / 20);
+            // The others spend their time waiting, which is when a timeout runs.
+            sleep(SECOND / 20 * u32::from(part.rank == 1));
         }
         world.close()
     });
-    let cases = crossed([Stop::Briefly, Stop::ForGood(0), Stop::ForGood(2), Stop::All]);
-    side_by_side(cases, |(topology, stop)| {
+    let cases = under(SETUPS, [Stop::Briefly, Stop::ForGood(0), Stop::ForGood(2), Stop::All]);
+    side_by_side(cases, |(setup, stop)| {
         let liveness = 2 * SECOND;
-        let mut job = program.start(&Part { liveness, ..Part::new(4, topology) });
+        let variant = usize::from(matches!(stop, Stop::All));
+        let mut job = program.start(&Part { liveness, variant, ..Part::new(4, setup) });
         job.expect_from_all("running");
         let (ranks, pause) = match stop {
             Stop::Briefly => (2..3, SECOND / 2),
@@ -202,8 +208,8 @@ fn a_rank_0_that_exits_while_data_for_it_is_arriving_has_delivered_its_own() {
         }
         Ok(())
     });
-    side_by_side(TOPOLOGIES, |topology| {
-        let (mut job, part) = (program.job(), Part::new(3, topology));
+    side_by_side(SETUPS, |setup| {
+        let (mut job, part) = (program.job(), Part::new(3, setup));
         let addr = job.spawn_host(&part);
         let proxy = Proxy::to(addr.parse().unwrap());
         job.spawn(&part.of(1, addr), &[]);
@@ -218,5 +224,71 @@ fn a_rank_0_that_exits_while_data_for_it_is_arriving_has_delivered_its_own() {
         job.cue(2);
         job.expect(2, "received");
         job.expect_error(2, Left, Some(0));
+    });
+}
+
+#[test]
+fn a_frozen_rank_holds_up_no_frames_for_others() {
+    let program = Program::new(|part, cues| {
+        let mut world = part.join()?;
+        world.barrier()?;
+        cues.wait();
+        match part.rank {
+            1 => {
+                world.send(2, 0, &pattern(30 * MIB, 0))?;
+                world.send(3, 0, &[7_u8])?;
+                world.send(3, 0, &pattern(5 * MIB, 1))?;
+            }
+            2 => assert!(world.recv::<u8>(1, 0)? == pattern(30 * MIB, 0)),
+            3 => assert!(
+                world.recv::<u8>(1, 0)? == [7] && world.recv::<u8>(1, 0)? == pattern(5 * MIB, 1)
+            ),
+            _ => {}
+        }
+        say("done");
+        world.close()
+    });
+    side_by_side([Plain(Topology::Star), Tls(Topology::Star), Shared], |setup| {
+        let mut job = program.start(&Part { liveness: 2 * WATCHDOG, ..Part::new(4, setup) });
+        job.expect_from_all("ready");
+        job.signal(2, Signal::STOP);
+        job.cue_all();
+        job.expect(3, "done");
+        job.signal(2, Signal::CONT);
+        job.expect_success();
+    });
+}
+
+#[test]
+fn the_log_of_a_job_that_ends_well_does_not_read_like_a_crash() {
+    let program = Program::new(|part, _| {
+        let mut world = part.join()?;
+        exercise(&mut world)?;
+        sleep(SECOND / 20 * part.rank as u32);
+        world.close()
+    });
+    side_by_side(SETUPS, |setup| {
+        let mut job = program.start(&Part::new(4, setup));
+        job.expect_success();
+        let log = job.transcript().to_lowercase();
+        assert!(log.contains("has closed"), "{log}");
+        for word in ["goodbye", "lost", "fail", "reset", "error", "warn"] {
+            assert!(!log.contains(word), "{word:?} is in:\n{log}");
+        }
+    });
+}
+
+#[test]
+fn a_joiner_that_is_killed_before_the_others_come_is_named_within_seconds() {
+    let program = Program::new(|part, _| part.join().map(drop));
+    side_by_side([Plain(Topology::Auto), Tls(Topology::Mesh)], |setup| {
+        let (mut job, part) = (program.job(), Part::new(4, setup));
+        let addr = job.spawn_host(&part);
+        (1..3).for_each(|rank| job.spawn(&part.of(rank, &addr), &[]));
+        job.expect(0, ": 3 of 4");
+        let killed = Instant::now();
+        job.signal(2, Signal::KILL);
+        let delay = job.expect_loss_of(2) - killed;
+        assert!(delay < 8 * SECOND, "it took {delay:?}");
     });
 }

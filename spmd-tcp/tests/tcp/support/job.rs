@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Write};
+use std::ops::Range;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -14,12 +15,11 @@ use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use spmd_core::{ErrorKind, Options, Result};
-use spmd_tcp::{Listener, Topology};
+use spmd_tcp::{Listener, Tcp, Topology};
 
-use super::{SECOND, WATCHDOG, World, config};
+use super::{Plain, SECOND, SECRET, SETUPS, Setup, WATCHDOG, World, config};
 
 const PART: &str = "SPMD_TEST_PART";
-const TOPOLOGIES: [Topology; 3] = [Topology::Auto, Topology::Star, Topology::Mesh];
 /// Stands for the end of a rank's output.
 const EXITED: &str = "(exited)";
 
@@ -32,7 +32,7 @@ pub(crate) struct Program {
 pub(crate) struct Part {
     pub(crate) rank: usize,
     pub(crate) size: usize,
-    pub(crate) topology: Topology,
+    pub(crate) setup: Setup,
     pub(crate) liveness: Duration,
     pub(crate) addr: String,
     /// Means what the test likes.
@@ -79,17 +79,24 @@ impl Program {
 
     /// Starts all the ranks on loopback.
     pub(crate) fn start(&self, part: &Part) -> Job<'_> {
-        let mut job = self.job();
-        let addr = job.spawn_host(part);
-        (1..part.size).for_each(|rank| job.spawn(&part.of(rank, &addr), &[]));
+        self.start_under(part, &[])
+    }
+
+    /// As [`start`](Self::start), with a command that runs its arguments before each rank.
+    pub(crate) fn start_under(&self, part: &Part, prefix: &[&str]) -> Job<'_> {
+        let (mut job, prefix) =
+            (self.job(), Vec::from_iter(prefix.iter().map(|&word| word.into())));
+        job.spawn(part, &prefix);
+        let addr = job.address();
+        (1..part.size).for_each(|rank| job.spawn(&part.of(rank, &addr), &prefix));
         job
     }
 }
 
 impl Part {
-    pub(crate) fn new(size: usize, topology: Topology) -> Self {
+    pub(crate) fn new(size: usize, setup: impl Into<Setup>) -> Self {
         let addr = "127.0.0.1:0".into();
-        Self { rank: 0, size, topology, liveness: 60 * SECOND, addr, variant: 0 }
+        Self { rank: 0, size, setup: setup.into(), liveness: 60 * SECOND, addr, variant: 0 }
     }
 
     pub(crate) fn of(&self, rank: usize, addr: impl Display) -> Self {
@@ -97,29 +104,42 @@ impl Part {
     }
 
     pub(crate) fn join(&self) -> Result<World> {
-        let config = config(self.topology).liveness(Some(self.liveness)).secret("for the tests");
-        let config = config.options(Options::default().timeout(Some(WATCHDOG)));
+        World::new(self.transport()?, options())
+    }
+
+    pub(crate) fn transport(&self) -> Result<Tcp> {
+        let config = config(self.setup).liveness(Some(self.liveness)).secret(SECRET);
+        let config = config.options(options());
         if self.rank > 0 {
-            return spmd_tcp::join(&self.addr, &config.rank(self.rank));
+            return spmd_tcp::join_transport(&self.addr, &config.rank(self.rank));
         }
         let listener = Listener::bind(&self.addr)?;
         say(format_args!("bound {}", listener.local_addr()));
-        listener.accept(self.size, &config)
+        listener.accept_transport(self.size, &config)
     }
 
     fn encode(&self) -> String {
         let Self { rank, size, addr, variant, .. } = self;
-        let topology = TOPOLOGIES.iter().position(|&other| other == self.topology).unwrap();
-        format!("{rank} {size} {topology} {} {variant} {addr}", self.liveness.as_millis())
+        let setup = all_setups().position(|other| other == self.setup).unwrap();
+        format!("{rank} {size} {setup} {} {variant} {addr}", self.liveness.as_millis())
     }
 
     fn parse(text: &str) -> Self {
         let words = Vec::from_iter(text.split(' '));
-        let [rank, size, topology, millis, variant] =
+        let [rank, size, setup, millis, variant] =
             std::array::from_fn(|i| words[i].parse::<usize>().unwrap());
-        let (topology, liveness) = (TOPOLOGIES[topology], Duration::from_millis(millis as u64));
-        Self { rank, size, topology, liveness, addr: words[5].into(), variant }
+        let (setup, liveness) =
+            (all_setups().nth(setup).unwrap(), Duration::from_millis(millis as u64));
+        Self { rank, size, setup, liveness, addr: words[5].into(), variant }
     }
+}
+
+pub(crate) fn all_setups() -> impl Iterator<Item = Setup> + Clone {
+    SETUPS.into_iter().chain([Plain(Topology::Auto)])
+}
+
+fn options() -> Options {
+    Options::default().timeout(Some(WATCHDOG))
 }
 
 impl Cues {
@@ -161,6 +181,10 @@ impl Job<'_> {
     /// Returns its address.
     pub(crate) fn spawn_host(&mut self, part: &Part) -> String {
         self.spawn(part, &[]);
+        self.address()
+    }
+
+    fn address(&mut self) -> String {
         self.expect(0, "bound ").text.replace("bound ", "")
     }
 
@@ -281,4 +305,21 @@ impl log::Log for Logger {
     }
 
     fn flush(&self) {}
+}
+
+/// The most memory that this process has had, in bytes.
+pub(crate) fn peak_memory() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let kib = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1).unwrap();
+    kib.parse::<usize>().unwrap() << 10
+}
+
+/// The addresses at which this process has mapped a rank's shared memory.
+pub(crate) fn shared_mappings() -> Vec<Range<u64>> {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let range = |line: &str| {
+        let mut ends = line.split(['-', ' ']).map(|end| u64::from_str_radix(end, 16).unwrap());
+        ends.next().unwrap()..ends.next().unwrap()
+    };
+    maps.lines().filter(|line| line.contains("memfd:spmd")).map(range).collect()
 }

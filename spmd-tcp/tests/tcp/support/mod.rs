@@ -18,13 +18,34 @@ use spmd_core::op::Sum;
 use spmd_core::{Error, ErrorKind, Options, Result};
 use spmd_tcp::{Config, Listener, Tcp, Topology};
 
+pub(crate) use Setup::{Plain, Shared, Tls};
+
 pub(crate) type World = spmd_core::World<Tcp>;
 
+/// How the ranks of a world are linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setup {
+    Plain(Topology),
+    Tls(Topology),
+    /// Ranks of one host share memory, and others use plain TCP.
+    Shared,
+}
+
 pub(crate) const TOPOLOGIES: [Topology; 2] = [Topology::Star, Topology::Mesh];
+pub(crate) const OVER_TCP: [Setup; 4] =
+    [Plain(Topology::Star), Plain(Topology::Mesh), Tls(Topology::Star), Tls(Topology::Mesh)];
+pub(crate) const SETUPS: [Setup; 5] = [OVER_TCP[0], OVER_TCP[1], OVER_TCP[2], OVER_TCP[3], Shared];
+pub(crate) const SECRET: &str = "correct horse battery staple";
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 /// Far more than any test needs on a busy machine, and far less than the default timeout.
 pub(crate) const WATCHDOG: Duration = Duration::from_secs(100);
+
+impl From<Topology> for Setup {
+    fn from(topology: Topology) -> Self {
+        Plain(topology)
+    }
+}
 
 /// Fails a test that hangs.
 pub(crate) fn watched(test: impl FnOnce() + Send + 'static) {
@@ -59,16 +80,35 @@ pub(crate) fn side_by_side<C: Debug + Send, R: Send>(
 
 /// Every case under every topology.
 pub(crate) fn crossed<C: Clone>(cases: impl IntoIterator<Item = C>) -> Vec<(Topology, C)> {
-    cases.into_iter().flat_map(|case| TOPOLOGIES.map(|topology| (topology, case.clone()))).collect()
+    under(TOPOLOGIES, cases)
+}
+
+/// Every case under each of these setups.
+pub(crate) fn under<S: Copy, C: Clone, const N: usize>(
+    setups: [S; N],
+    cases: impl IntoIterator<Item = C>,
+) -> Vec<(S, C)> {
+    cases.into_iter().flat_map(|case| setups.map(|setup| (setup, case.clone()))).collect()
 }
 
 /// Runs a test under each topology at once, with a watchdog.
 pub(crate) fn each_topology(test: impl Fn(Config) + Send + Sync + 'static) {
-    watched(move || drop(side_by_side(TOPOLOGIES, |topology| test(config(topology)))));
+    each(TOPOLOGIES.map(Plain), test);
 }
 
-pub(crate) fn config(topology: Topology) -> Config {
-    Config::default().topology(topology)
+pub(crate) fn each<const N: usize>(
+    setups: [Setup; N],
+    test: impl Fn(Config) + Send + Sync + 'static,
+) {
+    watched(move || drop(side_by_side(setups, |setup| test(config(setup)))));
+}
+
+pub(crate) fn config(setup: impl Into<Setup>) -> Config {
+    match setup.into() {
+        Plain(topology) => Config::default().topology(topology),
+        Tls(topology) => config(topology).secret(SECRET).tls(true),
+        Shared => Config::default().shared_memory(true),
+    }
 }
 
 pub(crate) fn with_timeout(timeout: Duration) -> Config {
