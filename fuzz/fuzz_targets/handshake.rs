@@ -157,7 +157,7 @@ fn decode(bytes: &[u8]) -> Option<Message> {
     let again = Message::decode(&body(&message)).expect("our own encoding");
     assert_eq!(body(&again), body(&message));
     match &message {
-        Message::Roll(roll) => assert_printable(&roll.missing),
+        Message::Attendance(attendance) => assert_printable(&attendance.missing),
         Message::Abort(error) => assert_printable(&error.to_string()),
         _ => {}
     }

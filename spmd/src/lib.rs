@@ -25,6 +25,7 @@
 //! | `mem` | on | Ranks as threads |
 //! | `tcp` | on | Ranks as processes |
 //! | `shm` | on | Shared memory between the processes of one Linux host; implies `tcp` |
+//! | `tls` | off | Encrypted TCP connections; implies `tcp`, and needs a C compiler |
 //! | `serde` | off | `World::send_value` and its kin |
 
 #![cfg_attr(not(all(unix, feature = "tcp")), forbid(unsafe_code))]

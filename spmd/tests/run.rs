@@ -35,8 +35,8 @@ fn the_size_alone_is_a_number_of_threads() {
 #[test]
 fn nonsense_in_any_variable_is_an_error_that_names_it() {
     program(greet);
-    for name in
-        "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM".split(' ')
+    for name in "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM TLS"
+        .split(' ')
     {
         assert_failed(start(&format!("SPMD_{name}=what")), &format!("SPMD_{name} is \"what\""));
     }
@@ -136,6 +136,18 @@ mod processes {
             sockets_of_rank_3("SPMD_TOPOLOGY=mesh;SPMD_SHM=off"),
             sockets_of_rank_3("SPMD_TOPOLOGY=star") + 2
         );
+    }
+
+    #[test]
+    #[cfg(feature = "tls")]
+    fn a_rank_with_tls_joins_only_another_with_tls() {
+        program(greet);
+        let job = Job::new(2, "localhost");
+        let start =
+            |rank, tls| job.start(rank, &format!("SPMD_SECRET=sixteen bytes...;SPMD_TLS={tls}"));
+        let first = start(0, "on");
+        assert_failed(start(1, "off"), "it uses TLS");
+        assert_greeted([first, start(1, "on")], 2);
     }
 
     #[test]

@@ -23,14 +23,17 @@ pub(crate) struct Settings {
     pub(crate) liveness: Option<Option<Duration>>,
     pub(crate) topology: Option<Topology>,
     pub(crate) shared_memory: bool,
+    pub(crate) tls: bool,
 }
 
 impl Settings {
     pub(crate) fn read(env: &Env) -> Result<Self> {
+        let secret = secret::read(env)?;
         Ok(Self {
+            tls: read_tls(env, secret.as_deref())?,
             size: env.count("SPMD_SIZE")?,
             address: env.parse("SPMD_ADDR", values::address)?,
-            secret: secret::read(env)?,
+            secret,
             allow_unauthenticated: env.parse("SPMD_ALLOW_UNAUTHENTICATED", values::switch)?
                 == Some(true),
             timeout: env.parse("SPMD_TIMEOUT", values::duration)?,
@@ -47,6 +50,19 @@ impl Settings {
         }
         options.validate()
     }
+}
+
+/// `spmd-tcp` makes the same checks, but a world of threads would never get there.
+fn read_tls(env: &Env, secret: Option<&[u8]>) -> Result<bool> {
+    let lack = match env.parse("SPMD_TLS", values::switch)? {
+        None | Some(false) => return Ok(false),
+        _ if !cfg!(feature = "tls") => "this program was built without spmd's feature \"tls\"",
+        _ if secret.is_none_or(|secret| secret.len() < 16) => {
+            "that takes a secret of at least 16 bytes in SPMD_SECRET or SPMD_SECRET_FILE"
+        }
+        _ => return Ok(true),
+    };
+    Err(super::invalid(format!("SPMD_TLS is on, but {lack}")))
 }
 
 #[cfg(test)]
@@ -74,12 +90,13 @@ mod tests {
     #[test]
     fn empty_and_blank_mean_unset() {
         for blank in ["", " ", "\t\r\n"] {
-            let names = "SIZE ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM";
+            let names =
+                "SIZE ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM TLS";
             let table: String = names.split(' ').map(|n| format!("SPMD_{n}={blank};")).collect();
             let s = read(&format!("{table}SPMD_SECRET="));
             assert_eq!((s.size, s.address, s.secret), (None, None, None));
             assert_eq!((s.timeout, s.liveness, s.topology), (None, None, None));
-            assert!(!s.allow_unauthenticated && s.shared_memory);
+            assert!(!s.allow_unauthenticated && s.shared_memory && !s.tls);
         }
     }
 
@@ -172,5 +189,21 @@ mod tests {
             assert_eq!(read(&format!("SPMD_SHM={typed}")).shared_memory, on, "{typed}");
         }
         assert_refused("SPMD_SHM", &["auto", "4MiB"]);
+    }
+
+    #[test]
+    fn tls() {
+        let outcome =
+            |secret| Settings::read(&Env::of(&format!("SPMD_TLS= On;SPMD_SECRET={secret}")));
+        let lack = if cfg!(feature = "tls") { "16 bytes" } else { "feature \"tls\"" };
+        for secret in ["", "fifteen bytes.."] {
+            assert!(outcome(secret).is_err_and(|error| error.to_string().contains(lack)));
+        }
+        assert_eq!(
+            outcome("sixteen bytes...").is_ok_and(|settings| settings.tls),
+            cfg!(feature = "tls")
+        );
+        assert!(!read("SPMD_TLS=off").tls);
+        assert_refused("SPMD_TLS", &["1.3", "auto"]);
     }
 }

@@ -42,6 +42,7 @@ use crate::env::{Env, Place, Settings, invalid, locate};
 /// | `SPMD_LIVENESS` | How long a process may give no sign of life, in the same forms. |
 /// | `SPMD_TOPOLOGY` | `auto`, `star` or `mesh`. |
 /// | `SPMD_SHM` | `off` keeps the processes of one host to TCP. |
+/// | `SPMD_TLS` | `on` encrypts every TCP connection. It needs the feature `tls` and a secret of 16 bytes or more. |
 ///
 /// Empty means unset. Letter case and surrounding spaces matter only in the secret. How the job
 /// starts is logged through the `log` crate.

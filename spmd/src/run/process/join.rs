@@ -63,6 +63,7 @@ fn config(settings: &Settings, options: &Options) -> Config {
     let mut config = Config::default()
         .options(options.clone())
         .shared_memory(settings.shared_memory)
+        .tls(settings.tls)
         .allow_unauthenticated(settings.allow_unauthenticated);
     if let Some(secret) = &settings.secret {
         config = config.secret(secret);
