@@ -2,10 +2,11 @@
 #
 #   openssl rand -hex 32 | kubectl create secret generic spmd --from-file=secret=/dev/stdin
 #   kubectl apply -f kubernetes.yaml
-#   kubectl logs -f -l job-name=spmd --prefix
+#   kubectl logs -f -l job-name=spmd --prefix --tail=-1 --max-log-requests=4
 #
-# For another size, change completions, parallelism and SPMD_SIZE together. For a second job in the
-# same namespace, replace each "spmd" that names the Job or the Service, also in SPMD_ADDR.
+# For another size, change completions, parallelism, SPMD_SIZE and --max-log-requests together. For
+# a second job in the same namespace, replace each "spmd" that names the Job or the Service, also in
+# SPMD_ADDR.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,12 +1,11 @@
 #!/bin/bash
 # Runs an spmd program as one rank per Slurm task:
 #
-#   sbatch slurm.sbatch ./solver --steps 100
+#   sbatch -n 12 slurm.sbatch ./solver --steps 100
 #
-# Options to sbatch override the lines below. Every node must see the program at the same path.
+# Give the size as -n, or as --nodes with --ntasks-per-node. Options to sbatch override the lines
+# below. Every node must see the program at the same path.
 #SBATCH --job-name=spmd
-#SBATCH --nodes=2
-#SBATCH --ntasks-per-node=4
 #SBATCH --time=00:10:00
 set -euo pipefail
 : "${1:?usage: sbatch slurm.sbatch PROGRAM [ARGS...]}"
