@@ -33,6 +33,10 @@ pub(crate) struct Args {
     #[arg(value_parser = restart_count, allow_negative_numbers = true)]
     pub(super) restarts: u64,
 
+    /// Leave the other ranks running when one dies, for a program that calls World::recover
+    #[arg(long)]
+    pub(super) keep_going: bool,
+
     /// The program, then its arguments, which reach every rank untouched
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub(super) command: Vec<OsString>,

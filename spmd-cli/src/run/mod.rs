@@ -36,7 +36,7 @@ fn run_with_restarts(args: &Args) -> Result<Ending, Ending> {
     let launcher = start::Launcher::new()?;
     let mut restart = 0;
     loop {
-        let ending = supervise::supervise(launcher.start(args, restart)?, args.grace);
+        let ending = supervise::supervise(launcher.start(args, restart)?, args);
         if restart == args.restarts || !ending.is_fault_of_ranks {
             return Ok(ending);
         }

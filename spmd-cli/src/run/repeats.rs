@@ -51,7 +51,8 @@ impl Repeats {
         let state = &mut self.ranks[rank];
         match report {
             Report::Joining => (state.worlds, state.culprit) = (state.worlds + 1, None),
-            Report::Joined => {}
+            Report::Joined | Report::Closed => {}
+            Report::Recovered(_) => state.culprit = None,
             Report::Blames(culprit) => state.culprit = Some(*culprit),
             Report::Sees { kind, text } => {
                 let RankState { worlds: world, culprit, .. } = *state;

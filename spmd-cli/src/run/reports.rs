@@ -3,9 +3,9 @@
 //! The order of exits does not tell the first cause: a rank that fails closes its sockets before it
 //! is gone, and another can notice and exit in between. So the library sends datagrams to the port
 //! named in `SPMD_INTERNAL_REPORTS`, which holds `PORT TOKEN`. A datagram is `TOKEN RANK` and then
-//! `joining`, `joined`, `blames RANK`, or `sees KIND` with an error's text on the following lines.
-//! Others are ignored, so that the library and the command need not be of one version. Reports only
-//! refine what the launcher does; a job needs none to run.
+//! `joining`, `joined`, `closed`, `blames RANK`, `recovered RANK...`, or `sees KIND` with an error's
+//! text on the following lines. Others are ignored, so that the library and the command need not be
+//! of one version. Reports only refine what the launcher does; a job needs none to run.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
@@ -20,13 +20,16 @@ use super::os;
 const MAX_REPORT_BYTES: usize = 4096;
 
 /// The most reports that one rank has under way: one of each kind, and a second blame.
-const REPORTS_PER_RANK: usize = 5;
+const REPORTS_PER_RANK: usize = 7;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Report {
     Joining,
     Joined,
+    Closed,
     Blames(usize),
+    /// The rank's world goes on without these ranks.
+    Recovered(Vec<usize>),
     /// The rank's world has failed, or could not start. `kind` is the name of an `ErrorKind`.
     Sees {
         kind: String,
@@ -118,6 +121,11 @@ fn parse(datagram: &[u8], token: &str, size: usize) -> Option<(usize, Report)> {
         [given, ..] if given != token => None,
         [_, from, "joining"] => Some((rank(from)?, Report::Joining)),
         [_, from, "joined"] => Some((rank(from)?, Report::Joined)),
+        [_, from, "closed"] => Some((rank(from)?, Report::Closed)),
+        [_, from, "recovered", ref gone @ ..] => {
+            let gone = gone.iter().copied().map(rank).collect::<Option<_>>()?;
+            Some((rank(from)?, Report::Recovered(gone)))
+        }
         [_, from, "blames", culprit] => Some((rank(from)?, Report::Blames(rank(culprit)?))),
         [_, from, "sees", kind] => {
             Some((rank(from)?, Report::Sees { kind: kind.into(), text: text.into() }))
@@ -135,19 +143,25 @@ mod tests {
         assert_eq!(parse(b"key 0 joining", "key", 4), Some((0, Report::Joining)));
         assert_eq!(parse(b"key 3 joined", "key", 4), Some((3, Report::Joined)));
         assert_eq!(parse(b"key 1 blames 2", "key", 4), Some((1, Report::Blames(2))));
+        assert_eq!(parse(b"key 1 closed", "key", 4), Some((1, Report::Closed)));
+        assert_eq!(
+            parse(b"key 1 recovered 0 3", "key", 4),
+            Some((1, Report::Recovered(vec![0, 3])))
+        );
         let sees = Report::Sees { kind: "Lost".into(), text: "a b\nc".into() };
         assert_eq!(parse(b"key 2 sees Lost\na b\nc", "key", 4), Some((2, sees)));
     }
 
     #[test]
     fn ignores_strangers_and_nonsense() {
-        let datagrams: [&[u8]; 7] = [
+        let datagrams: [&[u8]; 8] = [
             b"",
             b"\xff\xff",
             b"other 1 blames 2",
             b"key 4 joined",
             b"key 1 blames 4",
             b"key 1 blames",
+            b"key 1 recovered 2 4",
             b"key 1 sings",
         ];
         for datagram in datagrams {

@@ -110,6 +110,17 @@ impl Launcher {
 }
 
 impl Job {
+    /// Writes a line of the launcher's own among the ranks' output, and then sends `Drained`. A
+    /// thread does so, because the supervisor must not wait for whoever reads the output.
+    pub(super) fn announce(&self, line: String) -> io::Result<()> {
+        // The launcher is an author beside the ranks, with the next number.
+        let writer = self.output.writer(self.size, Stream::Err, "spmd: ");
+        let events = self.sender.clone();
+        os::background(move || {
+            let _ = events.send(Event::Drained(writer.write(format!("{line}\n").as_bytes())));
+        })
+    }
+
     /// Starts the threads that pass on a rank's output and wait for its exit.
     fn watch(&mut self, rank: usize, mut child: Child, prefix: bool) -> io::Result<()> {
         if let Some((stdout, stderr)) = child.stdout.take().zip(child.stderr.take()) {

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::args::Args;
 use super::os::Signal;
 use super::start::{Event, Job};
 use super::verdict::{Ending, Evidence};
@@ -19,10 +20,10 @@ const KILL_DELAY: Duration = Duration::from_millis(500);
 /// must not hold the launcher.
 const REAPING_LIMIT: Duration = Duration::from_secs(2);
 
-/// Sees a job to its end. After a failure or a signal, the ranks get `grace` to end by themselves.
-pub(super) fn supervise(job: Job, grace: Duration) -> Ending {
+/// Sees a job to its end.
+pub(super) fn supervise(job: Job, args: &Args) -> Ending {
     let mut supervisor = Supervisor {
-        evidence: Evidence::new(job.size),
+        evidence: Evidence::new(job.size, args.keep_going),
         running: job.size,
         relays: job.relays,
         ended_by_us: false,
@@ -30,7 +31,7 @@ pub(super) fn supervise(job: Job, grace: Duration) -> Ending {
         output_error: None,
         job,
     };
-    supervisor.see_ranks_out(grace);
+    supervisor.see_ranks_out(args.grace);
     supervisor.drain();
     supervisor.ending()
 }
@@ -49,6 +50,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
+    /// After a failure or a signal, the ranks get `grace` to end by themselves.
     fn see_ranks_out(&mut self, grace: Duration) {
         let trouble = |s: &Self| s.evidence.doomed() || !s.interrupts.is_empty();
         let over = |s: &Self| s.running == 0 || !trouble(s) || s.interrupts.len() > 1;
@@ -114,6 +116,10 @@ impl Supervisor {
                 self.running -= 1;
                 if !self.ended_by_us {
                     self.evidence.exited(rank, exit);
+                    if self.interrupts.is_empty() && self.evidence.goes_on_without(rank) {
+                        let line = format!("rank {rank} {exit}; the others go on");
+                        self.relays += usize::from(self.job.announce(line).is_ok());
+                    }
                 }
             }
             Event::Reported(rank, report) if !self.ended_by_us => {

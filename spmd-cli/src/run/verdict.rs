@@ -35,7 +35,10 @@ impl Ending {
 /// What the ranks did by themselves, before the launcher ended any.
 pub(super) struct Evidence {
     ranks: Vec<RankRecord>,
-    first_failed_exit: Option<usize>,
+    /// The ranks that have exited with a failure, in the order of their exits.
+    failed: Vec<usize>,
+    /// Whether the job may succeed without the ranks that the others have given up.
+    keep_going: bool,
     /// The most worlds that any rank has joined. A world forms for all ranks or for none.
     worlds_formed: u64,
 }
@@ -45,6 +48,9 @@ struct RankRecord {
     exit: Option<Exit>,
     is_joining: bool,
     worlds_joined: u64,
+    is_in_world: bool,
+    /// Whether other ranks have recovered without this one.
+    is_given_up: bool,
     /// The rank that this one blames for the failure of its latest world.
     blames: Option<usize>,
     /// A description of that failure, if it lies between the ranks.
@@ -52,14 +58,15 @@ struct RankRecord {
 }
 
 impl Evidence {
-    pub(super) fn new(size: usize) -> Self {
-        Self { ranks: vec![RankRecord::default(); size], first_failed_exit: None, worlds_formed: 0 }
+    pub(super) fn new(size: usize, keep_going: bool) -> Self {
+        let ranks = vec![RankRecord::default(); size];
+        Self { ranks, failed: Vec::new(), keep_going, worlds_formed: 0 }
     }
 
     pub(super) fn exited(&mut self, rank: usize, exit: Exit) {
         self.ranks[rank].exit = Some(exit);
         if exit.failed() {
-            self.first_failed_exit.get_or_insert(rank);
+            self.failed.push(rank);
         }
     }
 
@@ -69,18 +76,33 @@ impl Evidence {
             Report::Joining => record.is_joining = true,
             Report::Joined => {
                 // A program that starts another world has got over the failure of the last.
-                let (exit, worlds_joined) = (record.exit, record.worlds_joined + 1);
-                *record = RankRecord { exit, worlds_joined, ..RankRecord::default() };
-                self.worlds_formed = self.worlds_formed.max(worlds_joined);
+                (record.blames, record.collective_fault) = (None, None);
+                (record.is_joining, record.is_in_world, record.is_given_up) = (false, true, false);
+                record.worlds_joined += 1;
+                self.worlds_formed = self.worlds_formed.max(record.worlds_joined);
+            }
+            Report::Closed => record.is_in_world = false,
+            Report::Recovered(ref gone) => {
+                record.blames = None;
+                gone.iter().for_each(|&rank| self.ranks[rank].is_given_up = true);
             }
             Report::Blames(culprit) => record.blames = Some(culprit),
             Report::Sees { .. } => record.collective_fault = report.collective_fault(),
         }
     }
 
-    /// Whether the job can no longer succeed.
+    /// Whether there is no point in waiting for the ranks that still run.
     pub(super) fn doomed(&self) -> bool {
-        self.first_failed_exit.is_some() || self.deserter().is_some()
+        (!self.keep_going && !self.failed.is_empty())
+            || self.deserter().is_some()
+            || self.only_stragglers_run()
+    }
+
+    /// Whether a rank has failed by itself, and the job goes on without it.
+    pub(super) fn goes_on_without(&self, rank: usize) -> bool {
+        let RankRecord { exit, blames, collective_fault, .. } = self.ranks[rank];
+        let by_itself = blames.map_or(collective_fault.is_none(), |culprit| culprit == rank);
+        exit.is_some_and(Exit::failed) && by_itself && !self.doomed()
     }
 
     /// Whether every rank that still runs is waiting for a world to form.
@@ -89,10 +111,9 @@ impl Evidence {
     }
 
     pub(super) fn verdict(&self) -> Ending {
-        let Some(mut witness) = self.first_failed_exit else {
-            return self.deserter().map_or(Ending::SUCCESS, |rank| {
-                Ending::failure(1, format!("rank {rank} exited without joining the other ranks"))
-            });
+        let Some(mut witness) = self.failed.iter().copied().find(|&rank| !self.is_excused(rank))
+        else {
+            return self.verdict_without_witness();
         };
         // The loop follows the blame back to its start. `witness` is always a rank that failed.
         let mut followed = vec![false; self.ranks.len()];
@@ -117,6 +138,41 @@ impl Evidence {
         }
     }
 
+    fn verdict_without_witness(&self) -> Ending {
+        if let Some(rank) = self.deserter() {
+            return Ending::failure(
+                1,
+                format!("rank {rank} exited without joining the other ranks"),
+            );
+        }
+        let ended_well = |&rank: &usize| self.ranks[rank].exit.is_some_and(|exit| !exit.failed());
+        let lost: Vec<_> = (0..self.ranks.len()).filter(|rank| !ended_well(rank)).collect();
+        if let Some(rank) = lost.iter().find(|&&rank| !self.is_excused(rank)) {
+            return Ending::failure(
+                1,
+                format!("rank {rank} caused the failure, and had to be ended"),
+            );
+        }
+        let list = lost.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+        let plural = if lost.len() > 1 { "s" } else { "" };
+        let last_line =
+            (!lost.is_empty()).then(|| format!("the job finished without rank{plural} {list}"));
+        Ending { last_line, ..Ending::SUCCESS }
+    }
+
+    fn is_excused(&self, rank: usize) -> bool {
+        self.keep_going && self.ranks[rank].is_given_up
+    }
+
+    /// Whether the ranks that still run are all frozen or stuck in a world that the others have left
+    /// behind. A rank that has closed its world may have work of its own to finish.
+    fn only_stragglers_run(&self) -> bool {
+        let witnesses = self.ranks.iter().filter(|r| r.exit.is_some() && !r.is_given_up);
+        let is_blamed = |rank| self.keep_going && witnesses.clone().any(|r| r.blames == Some(rank));
+        let mut running = self.ranks.iter().enumerate().filter(|(_, r)| r.exit.is_none());
+        running.all(|(rank, record)| record.is_in_world && (record.is_given_up || is_blamed(rank)))
+    }
+
     /// A rank that is gone while others wait for a world to form. One that never came is preferred
     /// to one that came and gave up.
     fn deserter(&self) -> Option<usize> {
@@ -139,7 +195,7 @@ mod tests {
 
     /// The verdict on four ranks, given exits in their order and who blames whom.
     fn judge(exits: &[(usize, i32)], blames: &[(usize, usize)]) -> Ending {
-        let mut evidence = Evidence::new(4);
+        let mut evidence = Evidence::new(4, false);
         for &(rank, code) in exits {
             evidence.exited(rank, Exit::Code(code));
         }
@@ -189,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_new_world_forgets_the_blame_in_the_last() {
-        let mut evidence = Evidence::new(2);
+        let mut evidence = Evidence::new(2, false);
         evidence.reported(0, &Report::Blames(1));
         evidence.reported(0, &Report::Joined);
         evidence.exited(0, Exit::Code(3));
@@ -198,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_clean_exit_dooms_the_job_only_while_others_wait_to_join() {
-        let mut evidence = Evidence::new(4);
+        let mut evidence = Evidence::new(4, false);
         evidence.exited(1, Exit::Code(0));
         assert!(!evidence.doomed());
         evidence.reported(3, &Report::Joining);
@@ -207,7 +263,7 @@ mod tests {
 
     #[test]
     fn a_rank_may_finish_while_another_still_joins_but_may_not_miss_the_next_world() {
-        let mut evidence = Evidence::new(2);
+        let mut evidence = Evidence::new(2, false);
         evidence.reported(0, &Report::Joining);
         evidence.reported(1, &Report::Joined);
         evidence.exited(1, Exit::Code(0));
@@ -218,9 +274,61 @@ mod tests {
         assert_eq!(evidence.verdict(), failure(1, "rank 1 exited without joining the other ranks"));
     }
 
+    /// Three ranks that have joined under `--keep-going`, of which rank 0 has lost rank 2.
+    fn having_lost_rank_2() -> Evidence {
+        let mut evidence = Evidence::new(3, true);
+        (0..3).for_each(|rank| evidence.reported(rank, &Report::Joined));
+        evidence.reported(0, &Report::Blames(2));
+        evidence
+    }
+
+    #[test]
+    fn a_death_is_excused_only_by_a_recovery_whose_survivors_all_succeed() {
+        let finished = Ending::error(0, "the job finished without rank 2".into());
+        let cases = [
+            (true, 0, finished),
+            (true, 3, failure(3, "rank 0 exited with code 3")),
+            (false, 0, failure(7, "rank 2 exited with code 7")),
+        ];
+        for (recovers, code, expected) in cases {
+            let mut evidence = having_lost_rank_2();
+            evidence.exited(2, Exit::Code(7));
+            assert!(evidence.goes_on_without(2));
+            if recovers {
+                evidence.reported(0, &Report::Recovered(vec![2]));
+            }
+            evidence.exited(0, Exit::Code(code));
+            assert!(!evidence.doomed());
+            evidence.exited(1, Exit::Code(0));
+            assert_eq!(evidence.verdict(), expected);
+        }
+    }
+
+    #[test]
+    fn a_frozen_rank_is_ended_after_the_others_and_one_that_has_closed_is_not() {
+        let mut evidence = having_lost_rank_2();
+        evidence.exited(0, Exit::Code(0));
+        assert!(!evidence.doomed());
+        evidence.exited(1, Exit::Code(0));
+        assert!(evidence.doomed());
+        assert_eq!(evidence.verdict().code, 1);
+        evidence.reported(2, &Report::Closed);
+        assert!(!evidence.doomed());
+    }
+
+    #[test]
+    fn a_rank_that_was_given_up_cannot_have_a_survivor_ended() {
+        let mut evidence = having_lost_rank_2();
+        evidence.reported(0, &Report::Recovered(vec![2]));
+        evidence.reported(2, &Report::Blames(0));
+        evidence.exited(2, Exit::Code(1));
+        evidence.exited(1, Exit::Code(0));
+        assert!(!evidence.doomed());
+    }
+
     #[test]
     fn a_fault_between_the_ranks_names_none_of_them() {
-        let mut evidence = Evidence::new(2);
+        let mut evidence = Evidence::new(2, false);
         evidence.reported(1, &Report::Sees { kind: "Deadlock".into(), text: String::new() });
         evidence.exited(1, Exit::Code(3));
         assert_eq!(evidence.verdict(), failure(3, "the ranks are deadlocked"));

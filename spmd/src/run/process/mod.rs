@@ -40,6 +40,13 @@ pub(super) struct Rank {
 pub(super) struct Reservation {
     _claim: Claim,
     _call: Option<Call>,
+    reporter: Arc<Reporter>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.reporter.closed();
+    }
 }
 
 impl Rank {
@@ -103,7 +110,7 @@ impl Rank {
             call.world_formed();
         }
         self.reporter.joined();
-        Ok((transport, Reservation { _claim: claim, _call: call }))
+        Ok((transport, Reservation { _claim: claim, _call: call, reporter: self.reporter.clone() }))
     }
 
     /// Joins on another thread, so that this one can give up when the world can no longer form.

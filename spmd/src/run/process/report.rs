@@ -42,6 +42,10 @@ impl Reporter {
         self.send(format_args!("joined"));
     }
 
+    pub(super) fn closed(&self) {
+        self.send(format_args!("closed"));
+    }
+
     /// Reports why the world has failed, or could not start.
     pub(super) fn failed(&self, error: &Error) {
         // A `LaunchError` also names the rank that made a mistake for which there is no culprit.
