@@ -33,6 +33,49 @@ fn the_size_alone_is_a_number_of_threads() {
 }
 
 #[test]
+fn alone_an_owned_world_has_one_rank_and_refuses_threads() {
+    as_program(|| greet(&mut spmd::init(Options::default())?));
+    assert_greeted([start("")], 1);
+    assert_greeted([start("SPMD_SIZE=1")], 1);
+    assert_failed(start("SPMD_SIZE=3"), "spmd run -n 3");
+}
+
+#[test]
+#[cfg(feature = "mem")]
+fn on_threads_all_results_are_collected_and_a_failure_has_its_kind() {
+    as_program(|| {
+        let results = spmd::run_collect(Options::default(), |world| Ok(10 * world.rank()))?;
+        assert_eq!(results, [(0, 0), (1, 10), (2, 20)]);
+
+        let kind = |body: fn(&mut World<AnyTransport>) -> Result<(), BoxError>| {
+            spmd::run(body).unwrap_err().kind()
+        };
+        let mismatch = kind(|world| Ok(world.broadcast(world.rank(), &mut [0])?));
+        assert_eq!(mismatch, Some(spmd::ErrorKind::Mismatch));
+        let wrapped = kind(|world| Err(Context(world.send(9, 0, &[0]).unwrap_err()).into()));
+        assert_eq!(wrapped, Some(spmd::ErrorKind::InvalidArgument));
+        let own =
+            kind(|world| if world.rank() == 1 { Err("no input".into()) } else { greet(world) });
+        assert_eq!(own, None);
+        Ok(())
+    });
+    assert_greeted([start("SPMD_SIZE=3")], 0);
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot send the mesh")]
+    struct Context(#[source] spmd::Error);
+}
+
+#[test]
+fn a_launcher_that_shows_only_a_rank_is_an_error_that_says_what_to_set() {
+    program(greet);
+    for variable in ["PMIX_RANK", "PMI_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "JSM_NAMESPACE_RANK"]
+    {
+        assert_failed(start(&format!("{variable}=1")), "SPMD_SIZE, and SPMD_ADDR");
+    }
+}
+
+#[test]
 fn nonsense_in_any_variable_is_an_error_that_names_it() {
     program(greet);
     for name in "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM TLS"
@@ -77,9 +120,9 @@ fn without_tcp_a_launcher_is_an_error_that_names_the_feature() {
 /// Only Linux lets a test hold a port for another process in this simple way.
 #[cfg(all(feature = "tcp", target_os = "linux"))]
 mod processes {
-    use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+    use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 
-    use rustix::process::{Signal, getpid, kill_process};
+    use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
     use socket2::{Domain, Socket, Type};
 
     use super::*;
@@ -114,6 +157,54 @@ mod processes {
             let more = format!("SPMD_TOPOLOGY={topology};SPMD_LIVENESS=off;SPMD_TIMEOUT=10m");
             assert_greeted([2, 1, 0].map(|rank| job.start(rank, &more)), 3);
         }
+    }
+
+    #[test]
+    fn a_launcher_that_shows_only_a_rank_needs_the_size_and_the_address() {
+        program(greet);
+        let job = Job::new(3, "localhost");
+        assert_greeted([0, 1, 2].map(|r| start(&format!("{};PMIX_RANK={r}", job.variables))), 3);
+    }
+
+    #[test]
+    fn pytorchs_four_variables_make_one_world() {
+        program(greet);
+        let job = Job::new(3, "localhost");
+        let port = job.variables.rsplit(':').next().unwrap();
+        let variables = format!("WORLD_SIZE=3;MASTER_ADDR=127.0.0.1;MASTER_PORT={port}");
+        assert_greeted([2, 1, 0].map(|rank| start(&format!("{variables};RANK={rank}"))), 3);
+    }
+
+    #[test]
+    fn a_job_whose_first_port_is_taken_by_another_job_or_a_service_forms_on_the_next() {
+        program(greet);
+        let rank = |rank, port: &str| {
+            start(&format!("RANK={rank};WORLD_SIZE=2;MASTER_ADDR=127.0.0.1;MASTER_PORT={port}"))
+        };
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = silent.local_addr().unwrap().port().to_string();
+        assert_greeted([rank(1, &port), rank(0, &port)], 2);
+
+        let other = Job::new(3, "127.0.0.1");
+        let (root, port) = (other.start(0, ""), other.variables.rsplit(':').next().unwrap());
+        let deadline = Instant::now() + WATCHDOG;
+        while TcpStream::connect(format!("127.0.0.1:{port}")).is_err() {
+            assert!(Instant::now() < deadline, "the other job does not listen");
+            thread::sleep(Duration::from_millis(5));
+        }
+        assert_greeted([rank(1, port), rank(0, port)], 2);
+        assert_greeted([root, other.start(1, ""), other.start(2, "")], 3);
+    }
+
+    #[test]
+    fn a_low_soft_limit_on_descriptors_is_raised() {
+        as_program(|| {
+            let limit = Rlimit { current: Some(8), ..getrlimit(Resource::Nofile) };
+            setrlimit(Resource::Nofile, limit)?;
+            Ok(spmd::run(greet)?)
+        });
+        let job = Job::new(8, "localhost");
+        assert_greeted((0..8).map(|rank| job.start(rank, "")).collect::<Vec<_>>(), 8);
     }
 
     #[test]
@@ -234,8 +325,12 @@ fn program(body: fn(&mut World<AnyTransport>) -> Result<(), BoxError>) {
 }
 
 fn program_with(options: Options, body: fn(&mut World<AnyTransport>) -> Result<(), BoxError>) {
+    as_program(|| Ok(spmd::run_with(options, body)?));
+}
+
+fn as_program(main: impl FnOnce() -> Result<(), BoxError>) {
     if std::env::var_os("TEST_AS_PROGRAM").is_some() {
-        let result = spmd::run_with(options, body).inspect_err(|error| println!("{error:?}"));
+        let result = main().inspect_err(|error| println!("{error:?}"));
         std::process::exit(i32::from(result.is_err()));
     }
 }

@@ -13,6 +13,7 @@ mod torchrun;
 
 use std::process::Command;
 
+use support::programs::{code_of, greet, program};
 use support::{Finished, Running, command, finish};
 
 const SECRET: &str = "known to every rank";
@@ -29,6 +30,12 @@ mod spmd_run {
         for size in [1, 2, 3, 8] {
             assert_solves(&mut support::spmd_run(size), size);
         }
+    }
+
+    #[test]
+    #[ignore = "belongs with the other launchers: run .ci/launchers"]
+    fn shares_memory() {
+        assert_shares_memory(&mut support::spmd_run(2));
     }
 
     #[test]
@@ -79,6 +86,27 @@ fn assert_solved(run: Finished, size: usize) {
         results(finish(command(program).arg(class).env("SPMD_SIZE", size.to_string())));
     assert_eq!(on_threads.len(), 2);
     assert_eq!(results(run), on_threads);
+}
+
+/// Checks that a job of 4 fails, and names the cause, when two of its ranks exit with 0 at once.
+/// The watchdog is far shorter than the timeout.
+#[track_caller]
+fn assert_deserters_are_named(rank_variable: &str, launcher: &mut Command) {
+    let deserting = format!(r#"[ "${rank_variable}" -lt 2 ] || exec "$@""#);
+    finish(launcher.args(["sh", "-c", &deserting, "sh"]).args(cg()))
+        .refused("ranks 0, 1 exited without joining");
+}
+
+/// Checks that each of a job's two ranks has mapped shared memory.
+#[track_caller]
+fn assert_shares_memory(launcher: &mut Command) {
+    let looking = program(|| {
+        code_of(spmd::run(|world| {
+            assert!(std::fs::read_to_string("/proc/self/maps")?.contains("/memfd:"));
+            greet(world)
+        }))
+    });
+    finish(launcher.args(looking)).greeted(&[2]);
 }
 
 /// Starts jobs of 2 and of 3 ranks whose joining overlaps, since each one's rank 1 comes late.

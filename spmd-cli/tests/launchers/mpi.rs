@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
-use crate::support::finish;
 use crate::support::programs::{code_of, greet, greet_around_a_child, program};
+use crate::support::{SPMD, finish, spmd_run};
 use crate::{
-    ASKS_FOR_SECRET, SECRET, assert_solves, assert_two_jobs_stay_apart, cg, provided, words,
+    ASKS_FOR_SECRET, SECRET, assert_deserters_are_named, assert_shares_memory, assert_solves,
+    assert_two_jobs_stay_apart, cg, provided, words,
 };
 
 /// Lets Open MPI start as root, and more ranks than there are cores.
@@ -84,9 +85,9 @@ fn mpiexec_allows_one_world_after_another() {
 
 #[test]
 #[ignore = "needs MPICH: run .ci/launchers"]
-fn mpiexec_with_a_rank_that_never_comes_times_out() {
+fn mpiexec_with_a_rank_that_comes_too_late_times_out() {
     let mut mpiexec = mpiexec("-n 2 sh -c");
-    mpiexec.args([r#"[ "$PMI_RANK" = 1 ] || exec "$@""#, "sh"]).env("SPMD_TIMEOUT", "1");
+    mpiexec.args([r#"[ "$PMI_RANK" = 0 ] || sleep 30; exec "$@""#, "sh"]).env("SPMD_TIMEOUT", "1");
     finish(mpiexec.args(cg())).refused("not every rank reached spmd::run in time");
 }
 
@@ -100,4 +101,54 @@ fn mpiexec_through_a_wrapper_that_closes_the_socket_needs_the_address() {
     };
     finish(wrapped().args(cg())).refused("set SPMD_ADDR to do without it");
     assert_solves(wrapped().env("SPMD_ADDR", "localhost:7001"), 2);
+}
+
+#[test]
+#[ignore = "needs Open MPI: run .ci/launchers"]
+fn mpirun_shares_memory() {
+    assert_shares_memory(&mut mpirun("-n 2"));
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_shares_memory() {
+    assert_shares_memory(&mut mpiexec("-n 2"));
+}
+
+#[test]
+#[ignore = "needs Open MPI: run .ci/launchers"]
+fn mpirun_with_ranks_that_exit_before_joining_names_them() {
+    assert_deserters_are_named("OMPI_COMM_WORLD_RANK", &mut mpirun("-n 4"));
+}
+
+#[test]
+#[ignore = "needs MPICH: run .ci/launchers"]
+fn mpiexec_with_ranks_that_exit_before_joining_names_them() {
+    assert_deserters_are_named("PMI_RANK", &mut mpiexec("-n 4"));
+}
+
+#[test]
+#[ignore = "needs both MPIs: run .ci/launchers"]
+fn a_launcher_inside_another_makes_one_inner_world() {
+    let inner = [mpirun("-n 3"), mpiexec("-n 3")];
+    for launcher in &inner {
+        let mut outer = spmd_run(2);
+        outer.args(["sh", "-c", r#"[ "$SPMD_RANK" = 0 ] || "$@""#, "sh"]);
+        assert_solves(outer.arg(launcher.get_program()).args(launcher.get_args()), 3);
+    }
+    assert_solves(mpiexec("-n 1").arg(inner[0].get_program()).args(inner[0].get_args()), 3);
+    assert_solves(mpirun("-n 1").arg(inner[1].get_program()).args(inner[1].get_args()), 3);
+    assert_solves(mpirun("-n 1").args([SPMD, "run", "-n", "3"]), 3);
+}
+
+#[test]
+#[ignore = "needs Open MPI 5: run .ci/launchers --all"]
+fn prterun_says_what_to_set_and_then_makes_one_world() {
+    let prterun = |more| {
+        let arguments =
+            format!("--allow-run-as-root --map-by :oversubscribe --bind-to none {more}");
+        words(&provided("PRTERUN"), &arguments)
+    };
+    finish(prterun("-n 3").args(cg())).refused("give every rank SPMD_SIZE, and SPMD_ADDR");
+    assert_solves(&mut prterun("-n 3 -x SPMD_SIZE=3 -x SPMD_ADDR=localhost:7002"), 3);
 }

@@ -1,14 +1,15 @@
 //! Slurm, on two nodes.
 
 use std::fs;
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use crate::mpi::MPIRUN_FLAGS;
 use crate::support::programs::{greet_around_a_child, program};
 use crate::support::{Finished, Running, command, eventually, finish};
 use crate::{
-    ASKS_FOR_SECRET, SECRET, assert_solved, assert_solves, assert_two_jobs_stay_apart, cg,
-    provided, repository, words,
+    ASKS_FOR_SECRET, SECRET, assert_deserters_are_named, assert_shares_memory, assert_solved,
+    assert_solves, assert_two_jobs_stay_apart, cg, provided, repository, words,
 };
 
 /// Runs `sbatch` to the end of its job, and returns the job's output.
@@ -28,13 +29,18 @@ fn batch(sbatch: &mut Command) -> Finished {
     Finished { stdout, ..job }
 }
 
-/// Types `line` into a shell under `srun -n 4 --pty`.
-fn in_srun_shell(line: &str) -> Finished {
+/// Runs a command line on a terminal, with `typed` as its input.
+fn on_terminal(line: &str, typed: &str) -> Finished {
     let mut terminal = command("script");
-    terminal.args(["-qec", r#"srun -N 1 -n 4 --pty sh -c "$LINE""#, "/dev/null"]);
-    // As in an interactive shell, the other tasks have no input and end at once.
-    terminal.env("LINE", format!("[ -t 0 ] || exit 0; {line}")).env("SHELL", "/bin/sh");
-    Running::start(terminal.stdin(Stdio::piped())).finish()
+    terminal.args(["-qec", line, "/dev/null"]).env("SHELL", "/bin/sh").env("PS1", "");
+    let mut terminal = Running::start(terminal.stdin(Stdio::piped()));
+    terminal.child.stdin.as_mut().unwrap().write_all(typed.as_bytes()).unwrap();
+    terminal.finish()
+}
+
+/// Runs `line` in a shell under `srun -n 4 --pty`.
+fn in_srun_shell(flags: &str, line: &str) -> Finished {
+    on_terminal(&format!("srun {flags} -N 1 -n 4 --pty sh"), &format!("{line}; exit\n"))
 }
 
 #[test]
@@ -73,9 +79,11 @@ fn mpi_launchers_inside_an_allocation_need_only_the_secret() {
 
 #[test]
 #[ignore = "needs Slurm: run .ci/launchers"]
-fn the_batch_script_works_as_it_is() {
+fn the_batch_script_works_as_it_is_and_with_any_size() {
     let script = repository().join("deploy/slurm.sbatch");
-    assert_solved(batch(command("sbatch").arg(script).args(cg())), 8);
+    for (arguments, size) in [("", 1), ("-n 12", 12), ("--nodes 2 --ntasks-per-node 3", 6)] {
+        assert_solved(batch(words("sbatch", arguments).arg(&script).args(cg())), size);
+    }
 }
 
 #[test]
@@ -93,6 +101,55 @@ fn a_batch_script_without_srun_is_one_process() {
 #[ignore = "needs Slurm: run .ci/launchers"]
 fn in_an_srun_shell_a_program_is_one_process_unless_srun_starts_it() {
     let cg = cg().join(" ");
-    assert_solved(in_srun_shell(&format!("SPMD_SIZE=3 {cg}")), 3);
-    assert_solved(in_srun_shell(&format!("srun --overlap -n 4 {cg}")), 4);
+    for flags in ["", "--mpi=pmi2"] {
+        assert_solved(in_srun_shell(flags, &format!("SPMD_SIZE=3 {cg}")), 3);
+    }
+    assert_solved(in_srun_shell("", &format!("srun --overlap -n 4 {cg}")), 4);
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn a_program_that_srun_starts_on_a_terminal_is_a_rank() {
+    for wrapper in ["", "timeout --foreground 60"] {
+        assert_solved(
+            on_terminal(&format!("srun -N 1 -n 3 --pty {wrapper} {}", cg().join(" ")), ""),
+            3,
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn a_single_task_may_ask_for_threads() {
+    for mpi in ["none", "pmi2"] {
+        assert_solves(words("srun", &format!("--mpi={mpi} -n 1 -c 4")).env("SPMD_SIZE", "4"), 4);
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn rank_0_is_found_on_the_second_node() {
+    let mut srun = words("srun", "-m arbitrary -w n02,n01,n01 -n 3");
+    assert_solves(srun.env("SPMD_SECRET", SECRET), 3);
+}
+
+#[test]
+#[ignore = "needs Slurm and both MPIs: run .ci/launchers"]
+fn srun_inside_another_launcher_makes_one_inner_world() {
+    let mpirun = format!("{} {MPIRUN_FLAGS}", provided("MPIRUN"));
+    for outer in [provided("MPIEXEC"), mpirun] {
+        assert_solves(&mut words("env", &format!("{outer} -n 1 srun -N 1 -n 3")), 3);
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn srun_shares_memory() {
+    assert_shares_memory(&mut words("srun", "-N 1 -n 2"));
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn srun_with_ranks_that_exit_before_joining_names_them() {
+    assert_deserters_are_named("SLURM_PROCID", &mut words("srun", "-N 1 -n 4"));
 }

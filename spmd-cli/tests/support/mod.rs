@@ -87,6 +87,12 @@ impl Running {
         (0..count).map(|_| self.line().parse().unwrap()).collect()
     }
 
+    /// The numbers in the next `count` lines that start with `label`.
+    pub(crate) fn labelled(&self, label: &str, count: usize) -> Vec<i32> {
+        let lines = std::iter::repeat_with(|| self.line());
+        lines.filter_map(|line| line.strip_prefix(label)?.parse().ok()).take(count).collect()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

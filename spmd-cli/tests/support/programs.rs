@@ -37,7 +37,8 @@ pub(super) fn greetings(sizes: &[usize]) -> Vec<String> {
     lines
 }
 
-/// A program whose ranks each run a copy of it, which must be a world of its own, and then greet.
+/// A program whose ranks greet, and run a copy of it before, during and after their world. Each
+/// copy must be a world of its own.
 pub(crate) fn greet_around_a_child() -> i32 {
     if std::env::var_os("TEST_AS_CHILD").is_some() {
         return code_of(spmd::run(|world| {
@@ -45,11 +46,17 @@ pub(crate) fn greet_around_a_child() -> i32 {
             Ok(world.barrier()?)
         }));
     }
-    code_of(spmd::run(|world| {
-        // Through a shell, so that the rank is not its parent.
+    let run_copy = || {
+        // The shell keeps the rank from being the copy's parent.
         let mut child = Command::new("sh");
         child.args(["-c", r#""$@"; exit"#, "sh"]).args(std::env::args()).env("TEST_AS_CHILD", "1");
-        assert!(child.status()?.success());
+        assert!(child.status().unwrap().success());
+    };
+    run_copy();
+    let result = spmd::run(|world| {
+        run_copy();
         greet(world)
-    }))
+    });
+    run_copy();
+    code_of(result)
 }

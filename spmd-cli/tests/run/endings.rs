@@ -1,14 +1,12 @@
 //! How a job under `spmd run` ends: by a failure, by a signal, or with the launcher's death.
-#![cfg(unix)]
-
-mod support;
 
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
-use support::{
+
+use crate::support::{
     Running, SPMD, assert_gone_within_3_s, command, eventually, exit_of, finish, script, spmd_run,
     state,
 };
@@ -150,4 +148,39 @@ fn a_launcher_whose_output_nobody_takes_can_still_be_ended() {
     launcher.stdout.as_mut().unwrap().read_exact(&mut [0; 2]).unwrap();
     kill_process(Pid::from_child(&launcher), Signal::TERM).unwrap();
     assert_eq!(exit_of(&mut launcher).code(), Some(143));
+}
+
+#[test]
+fn a_signal_that_was_ignored_stays_ignored() {
+    // A script's `&` does this to a command, as `nohup` does with `SIGHUP`.
+    let ignoring = r#"trap '' INT QUIT; exec "$0" run -n 1 --grace 0 sh -c "$1""#;
+    let rank = "kill -s INT $$; echo ready; cat; sleep 0.2; echo done";
+    let mut shell = command("sh");
+    let mut launcher =
+        Running::start(shell.args(["-c", ignoring, SPMD, rank]).stdin(Stdio::piped()));
+    assert_eq!(launcher.line(), "ready");
+    launcher.signal(Signal::INT);
+    launcher.signal(Signal::QUIT);
+    drop(launcher.child.stdin.take());
+    assert_eq!(launcher.finish().succeeded().stdout, "done\n");
+}
+
+#[test]
+fn a_longer_grace_period_lets_a_checkpoint_finish() {
+    let text = "trap 'sleep 3; echo saved; exit' TERM; sleep 600 & echo ready; wait";
+    let launcher = Running::start(spmd_run(1).args(["--grace", "1m", "sh", "-c", text]));
+    assert_eq!(launcher.line(), "ready");
+    launcher.signal(Signal::TERM);
+    let run = launcher.finish().failed_with(143, "spmd: interrupted by SIGTERM");
+    assert_eq!(run.stdout, "saved\n");
+}
+
+#[test]
+fn a_second_signal_cuts_the_grace_period_short() {
+    let launcher = Running::start(spmd_run(1).args(["--grace", "off", "sh", "-c", STUBBORN]));
+    let pids = launcher.pids(2);
+    launcher.signal(Signal::TERM);
+    launcher.signal(Signal::HUP);
+    assert!(!launcher.finish().status.success());
+    assert_gone_within_3_s(&pids);
 }

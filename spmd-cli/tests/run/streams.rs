@@ -1,7 +1,4 @@
 //! What `spmd run` gives its ranks, and what it does with their output.
-#![cfg(unix)]
-
-mod support;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -9,7 +6,7 @@ use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
-use support::{Running, SPMD, command, eventually, exit_of, finish, script, spmd_run};
+use crate::support::{Running, SPMD, command, eventually, exit_of, finish, script, spmd_run};
 
 #[test]
 fn lines_printed_in_pieces_come_out_whole_with_one_prefix() {
@@ -140,11 +137,14 @@ fn a_mistake_on_the_command_line_is_one_clear_line() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("solver"), "").unwrap();
     let count = "expected a number of ranks from 1 to 4096";
-    let cases: [(&[&str], i32, &str); 11] = [
+    let cases: [(&[&str], i32, &str); 14] = [
         (&["-n", "0", "true"], 2, count),
         (&["-n", "-1", "true"], 2, count),
         (&["-n", "four", "true"], 2, count),
         (&["-n", "99999999999999999999", "true"], 2, count),
+        (&["-n", "2", "--grace", "-1", "true"], 2, "expected a time such as"),
+        (&["-n", "2", "--restarts", "-1", "true"], 2, "expected a whole number"),
+        (&["-n", "2", "--raw", "--prefix", "true"], 2, "cannot be used with"),
         (&["-n"], 2, "-n <N>"),
         (&["true"], 2, "not provided: -n <N>"),
         (&["-n", "2"], 2, "not provided: <PROGRAM>"),
@@ -178,4 +178,34 @@ fn on_a_terminal_a_prompt_shows_and_rank_0_reads_the_answer() {
     keyboard.write_all(b"Ada\n").unwrap();
     assert!(exit_of(&mut terminal).success());
     assert!(fs::read_to_string(&screen).unwrap().contains("hi Ada"));
+}
+
+#[test]
+fn the_other_stream_adds_no_byte_within_a_long_line() {
+    let text = r#"for i in 1 2 3 4 5 6 7 8; do
+        if [ "$SPMD_RANK" = 0 ]; then head -c 2097152 /dev/zero; else echo "$i" >&2; fi; sleep 0.02
+    done"#;
+    let run = finish(&mut script(2, text));
+    assert!(run.status.success() && run.stderr.lines().count() == 8);
+    assert_eq!(run.stdout.find('\n'), Some(16 << 20));
+}
+
+#[test]
+fn a_progress_line_reaches_a_log_file_while_the_job_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("log");
+    let mut launcher = script(1, r"printf '\r10%%\r20%%'; read -r _; printf '\r100%%\n'");
+    let launcher = launcher.stdin(Stdio::piped()).stdout(File::create(&log).unwrap());
+    let mut launcher = launcher.spawn().unwrap();
+    eventually("the line shows", || fs::read(&log).unwrap() == b"\r10%\r20%");
+    drop(launcher.stdin.take());
+    assert!(exit_of(&mut launcher).success());
+    assert_eq!(fs::read(&log).unwrap(), b"\r10%\r20%\r100%\n");
+}
+
+#[test]
+fn raw_output_is_exactly_what_the_ranks_wrote() {
+    let text = r"printf 'a\0b'; printf e >&2";
+    let run = finish(spmd_run(2).args(["--raw", "sh", "-c", text])).succeeded();
+    assert_eq!((&*run.stdout, &*run.stderr), ("a\0ba\0b", "ee"));
 }
