@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from processes import ROOT, BenchError, Command, run, say
@@ -49,9 +50,10 @@ def conda(prefix: Path, package: str) -> None:
     run(Command([tool, "create", "-y", "-p", prefix, *channel, package]), _PATIENCE_SECONDS)
 
 
-def cargo(package: str, kind: str, target: str) -> Path:
+def cargo(package: str, kind: str, target: str, features: Sequence[str] = ()) -> Path:
     """Builds one bin, bench or example as a user would, and returns its executable."""
     build = ["cargo", "build", "--release", "-p", package, f"--{kind}", target]
+    build += [f"--features={feature}" for feature in features]
     command = Command([*build, "--message-format=json-render-diagnostics"])
     for line in run(command, _PATIENCE_SECONDS, loud=True).output.splitlines():
         message = json.loads(line)

@@ -35,6 +35,10 @@ class Cluster:
     places: Sequence[Host]
 
     def ours(self, program: Path, cases: Sequence[str]) -> list[Command]:
+        return self.ranks([program, "programs", *arguments(dict.fromkeys(cases, 1))])
+
+    def ranks(self, words: Sequence[Word]) -> list[Command]:
+        """The command of each rank of one of our programs."""
         world = {
             "SPMD_SIZE": str(len(self.places)),
             # The namespaces are new, so every port is free.
@@ -42,7 +46,6 @@ class Cluster:
             "SPMD_SECRET": secrets.token_hex(),
             "SPMD_TIMEOUT": "30s",
         }
-        words = [program, "programs", *arguments(dict.fromkeys(cases, 1))]
         return [
             Command([*host.enter, *words], {**world, "SPMD_RANK": str(rank)})
             for rank, host in enumerate(self.places)

@@ -9,6 +9,7 @@ from statistics import median
 import counts
 import install
 import links
+import tls
 from compare import rotated
 from libraries import Mode, Mpi, Spmd
 from processes import BenchError, run
@@ -158,5 +159,6 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "links": lambda scale: links.speed(scale.program, scale.open_mpis, scale.rounds, 4, 1),
     "hosts": lambda scale: links.speed(scale.program, scale.open_mpis, scale.rounds, 2, 4),
     "traffic": lambda scale: links.traffic(scale.program),
+    "tls": lambda scale: tls.table(scale.rounds),
 }
 WITH_PEERS = ("startup", "links", "hosts")

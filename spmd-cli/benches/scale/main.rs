@@ -4,6 +4,7 @@
 mod counts;
 mod exact_sum;
 mod held;
+mod idle_links;
 mod programs;
 mod values;
 
@@ -37,6 +38,7 @@ fn main() -> Result<(), BoxError> {
         Some("values") => values::run,
         Some("ranks") => many_ranks,
         Some("held") => held::run,
+        Some("idle-links") => idle_links::run,
         Some("memory") => long_buffer,
         Some("exact-sum") => exact_sum::run,
         Some(other) => return Err(format!("there is no benchmark called {other}").into()),
