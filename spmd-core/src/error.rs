@@ -1,5 +1,6 @@
 //! The error of every call.
 
+use std::any::Any;
 use std::fmt::{self, Display};
 use std::io;
 use std::sync::Arc;
@@ -92,6 +93,15 @@ impl Error {
         Self::blaming(rank, ErrorKind::Protocol, message)
     }
 
+    #[cold]
+    pub(crate) fn too_large(sender: usize, bytes: u64, owner: usize, limit: u64) -> Self {
+        let message = format!(
+            "rank {sender} has a message of {bytes} bytes, but max_message on rank {owner} is \
+             {limit}; send it in parts, or raise Options::max_message"
+        );
+        Self::blaming(sender, ErrorKind::TooLarge, message)
+    }
+
     pub(crate) fn with_origin(mut self, rank: usize) -> Self {
         Arc::make_mut(&mut self.0).origin = Some(rank);
         self
@@ -126,4 +136,11 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::new(ErrorKind::Io, error)
     }
+}
+
+/// The message of a panic.
+pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let text = payload.downcast_ref::<&str>().copied();
+    let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+    text.unwrap_or("a value that is not text")
 }

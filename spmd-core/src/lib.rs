@@ -4,27 +4,33 @@
 //! Programs depend on the `spmd` crate, which re-exports what they need of this one. A crate that
 //! only provides a transport can depend on this one alone.
 
-// A message goes from `world` through `engine::send` into a `transport::Frame`. It comes back out
-// of a `transport::Inbox` through `engine::arrival`, and ends in `engine::receive`, by way of
-// `engine::mailbox` if nobody has asked for it yet.
+// Each of these imports only those after it: `launch`, `world`, `collective`, `driver`, `proto`,
+// `group`, `transport`, `wire`, `error`. A message goes from `world` through `driver::step` and
+// `proto::send` into a `transport::Frame`. It comes out of a `transport::Inbox` through
+// `proto::arrivals`, and ends in `proto::recv`.
 
 mod collective;
-mod engine;
+mod driver;
 mod error;
+mod group;
+mod hosts;
 mod launch;
 pub mod op;
 mod options;
+mod proto;
 pub mod transport;
 #[cfg(feature = "serde")]
 mod value;
 mod wire;
 mod world;
 
+pub use collective::Parts;
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use group::Group;
 pub use launch::{LaunchError, RankFailure, launch};
 pub use options::Options;
 pub use transport::Transport;
-pub use world::{Group, Status, World};
+pub use world::{Status, World};
 
 use static_assertions::{assert_eq_size, assert_impl_all, assert_not_impl_any, assert_obj_safe};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::wire::Limits;
-use crate::{Error, ErrorKind, Result};
 
 /// A rank's timeout and limits. Ranks may differ: a sender obeys the receiver's limits.
 ///
@@ -21,12 +21,14 @@ pub struct Options {
     /// `None` until it is set, because the default depends on how the world starts.
     timeout: Option<Option<Duration>>,
     limits: Limits,
+    warn_after: Option<Duration>,
+    strict: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let limits = Limits { message: 16 << 30, pending: 4096, pending_bytes: 64 << 20 };
-        Self { timeout: None, limits }
+        Self { timeout: None, limits, warn_after: Some(Duration::from_secs(60)), strict: false }
     }
 }
 
@@ -61,6 +63,28 @@ impl Options {
         self
     }
 
+    /// How long a call may make no progress before it warns, and says which rank it waits for. It
+    /// then keeps waiting. The default is 60 s, and `None` never warns.
+    ///
+    /// Warnings go to [`log`], or to standard error if the program has no logger. A job warns once
+    /// for one stall, and each warning doubles the time for that source line.
+    #[must_use]
+    pub fn warn_after(mut self, wait: Option<Duration>) -> Self {
+        self.warn_after = wait;
+        self
+    }
+
+    /// Makes a [`Mismatch`](ErrorKind::Mismatch) of three things that are legal but mostly
+    /// mistakes: one collective called from different source lines, element types of one size but
+    /// different names, and closing with a message unreceived. The default is off.
+    ///
+    /// Lines and names are compared between ranks that both have it on.
+    #[must_use]
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.strict = strict;
+        self
+    }
+
     /// The timeout, for a backend to obey while it connects.
     pub fn get_timeout(&self) -> Option<Duration> {
         self.timeout.unwrap_or(Some(Duration::from_secs(600)))
@@ -76,6 +100,7 @@ impl Options {
     pub fn validate(&self) -> Result<()> {
         let settings = [
             ("timeout", self.get_timeout() == Some(Duration::ZERO)),
+            ("warn_after", self.warn_after == Some(Duration::ZERO)),
             ("max_message", self.limits.message == 0),
             ("max_pending", self.limits.pending == 0),
             ("max_pending_bytes", self.limits.pending_bytes == 0),
@@ -92,6 +117,14 @@ impl Options {
     pub(crate) fn in_process(mut self) -> Self {
         self.timeout.get_or_insert(None);
         self
+    }
+
+    pub(crate) fn get_warn_after(&self) -> Option<Duration> {
+        self.warn_after
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.strict
     }
 
     pub(crate) fn limits(&self) -> Limits {

@@ -14,27 +14,27 @@ const MAX_RANKS: usize = 1 << 16;
 /// One rank's end of the channels between the threads of a process.
 pub struct Mem {
     rank: usize,
-    doors: Arc<[Door]>,
+    endpoints: Arc<[Endpoint]>,
     /// The engine's flow control bounds what is in it.
-    inbox: flume::Receiver<Letter>,
+    inbox: flume::Receiver<Envelope>,
     taken: usize,
     closed: bool,
 }
 
 /// The way into one rank.
-struct Door {
-    sender: flume::Sender<Letter>,
+struct Endpoint {
+    sender: flume::Sender<Envelope>,
     /// A waiting rank watches this count, because asking the channel would take its lock away from
-    /// the senders. A letter is counted just before it goes in, so the news travels meanwhile.
+    /// the senders. An envelope is counted just before it goes in, so the news travels meanwhile.
     posted: Count,
 }
 
-/// On a cache line of its own, since it changes hands with every letter.
+/// On a cache line of its own, since it changes hands with every envelope.
 #[derive(Default)]
 #[repr(align(128))]
 struct Count(AtomicUsize);
 
-struct Letter {
+struct Envelope {
     from: usize,
     /// `None` says that the sender's transport is gone.
     packet: Option<Packet>,
@@ -46,12 +46,11 @@ pub fn connect(size: usize) -> Result<Vec<Mem>> {
         let message = format!("a world of threads has 1 to {MAX_RANKS} ranks, not {size}");
         return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
-    // Every other one is only there to keep its neighbours' locks off one cache line.
-    let channels: Vec<_> = (0..2 * size).map(|_| flume::unbounded()).collect();
-    let (senders, inboxes): (Vec<_>, Vec<_>) = channels.into_iter().step_by(2).unzip();
-    let doors: Arc<[Door]> =
-        senders.into_iter().map(|sender| Door { sender, posted: Count::default() }).collect();
-    let end = |(rank, inbox)| Mem { rank, doors: doors.clone(), inbox, taken: 0, closed: false };
+    let (senders, inboxes): (Vec<_>, Vec<_>) = (0..size).map(|_| flume::unbounded()).unzip();
+    let endpoints: Arc<[Endpoint]> =
+        senders.into_iter().map(|sender| Endpoint { sender, posted: Count::default() }).collect();
+    let end =
+        |(rank, inbox)| Mem { rank, endpoints: endpoints.clone(), inbox, taken: 0, closed: false };
     Ok(inboxes.into_iter().enumerate().map(end).collect())
 }
 
@@ -61,7 +60,7 @@ impl Transport for Mem {
     }
 
     fn size(&self) -> usize {
-        self.doors.len()
+        self.endpoints.len()
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
@@ -86,35 +85,35 @@ impl Mem {
     #[inline(never)]
     fn collect(&mut self, inbox: &mut Inbox<'_>, wait: Duration) {
         if !wait.is_zero()
-            && let Ok(letter) = self.inbox.recv_timeout(wait)
+            && let Ok(envelope) = self.inbox.recv_timeout(wait)
         {
-            self.open(letter, inbox);
+            self.open(envelope, inbox);
         }
         for _ in 0..self.waiting() {
-            let Ok(letter) = self.inbox.try_recv() else { break };
-            self.open(letter, inbox);
+            let Ok(envelope) = self.inbox.try_recv() else { break };
+            self.open(envelope, inbox);
         }
     }
 
     #[inline(always)]
     fn post(&self, dest: usize, packet: Option<Packet>) {
-        let door = &self.doors[dest];
-        door.posted.0.fetch_add(1, Ordering::Relaxed);
-        // A rank that has gone needs no letters.
-        let _ = door.sender.send(Letter { from: self.rank, packet });
+        let endpoint = &self.endpoints[dest];
+        endpoint.posted.0.fetch_add(1, Ordering::Relaxed);
+        // A rank that has gone needs no envelopes.
+        let _ = endpoint.sender.send(Envelope { from: self.rank, packet });
     }
 
     #[inline(always)]
     fn waiting(&self) -> usize {
-        self.doors[self.rank].posted.0.load(Ordering::Relaxed).wrapping_sub(self.taken)
+        self.endpoints[self.rank].posted.0.load(Ordering::Relaxed).wrapping_sub(self.taken)
     }
 
     #[inline(always)]
-    fn open(&mut self, letter: Letter, inbox: &mut Inbox<'_>) {
+    fn open(&mut self, envelope: Envelope, inbox: &mut Inbox<'_>) {
         self.taken = self.taken.wrapping_add(1);
-        match letter.packet {
-            Some(packet) => inbox.packet(letter.from, packet),
-            None => inbox.ended(letter.from, "its transport was dropped"),
+        match envelope.packet {
+            Some(packet) => inbox.packet(envelope.from, packet),
+            None => inbox.ended(envelope.from, "its transport was dropped"),
         }
     }
 }

@@ -37,7 +37,7 @@ mod run;
 
 pub use run::{AnyTransport, init, run, run_collect, run_with};
 pub use spmd_core::{
-    BoxError, Error, ErrorKind, Group, LaunchError, Options, RankFailure, Result, Status,
+    BoxError, Error, ErrorKind, Group, LaunchError, Options, Parts, RankFailure, Result, Status,
     Transport, World, launch, op, transport,
 };
 #[cfg(feature = "mem")]

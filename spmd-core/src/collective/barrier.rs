@@ -1,14 +1,17 @@
 //! The dissemination barrier: in step `k`, each rank signals the one `2^k` ahead. After
 //! `⌈log2(size)⌉` steps, each has heard from all, through others or not.
 
-use super::Round;
-use crate::Result;
+use super::context::Context;
+use super::exchange::Exchange;
+use crate::driver::Awaited;
+use crate::error::Result;
 
-impl Round<'_, '_> {
-    pub(crate) fn barrier(&mut self) -> Result<()> {
+impl<X: Exchange> Context<'_, X> {
+    pub(crate) async fn barrier(&mut self) -> Result<()> {
+        self.wait_for(Awaited::Receipts).await?;
         for distance in self.doublings() {
             let (dest, source) = (self.ahead(distance), self.behind(distance));
-            self.swap(Some(self.to(dest, &[])), Some(self.copy_from(source, &mut [])))?;
+            self.step(&[self.to(dest, &[])], &mut [self.copy_from(source, &mut [])]).await?;
         }
         Ok(())
     }

@@ -4,94 +4,109 @@
 //! segments, and each rank passes one on while it receives the next. They go along a chain, in
 //! which no rank sends the buffer more than once. Where there are too few segments to fill the
 //! chain, they go down a binary tree instead.
+//!
+//! Each byte enters a host once. The chain goes through the hosts one after another, and the trees
+//! run first among one rank of each host, and then within each host.
 
 use arrayvec::ArrayVec;
+use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
 
-use super::Round;
-use crate::Result;
+use super::binomial::Binomial;
+use super::context::Context;
+use super::exchange::Exchange;
+use crate::driver::BATCH;
+use crate::error::{Error, Result};
+use crate::hosts::Hosts;
 use crate::wire::SEGMENT;
 
-/// The binomial tree, numbered from its root. A rank's subtree is the ranks from it up to the next
-/// multiple of its lowest set bit.
-pub(super) struct Binomial {
-    root: usize,
-    size: usize,
-    /// This rank, counted from the root.
-    pub(super) place: usize,
-}
+/// How far a vector grows ahead of the bytes that have arrived.
+const GROWTH: usize = 16 * SEGMENT;
 
-impl Binomial {
-    pub(super) fn new(round: &Round<'_, '_>, root: usize) -> Self {
-        Self { root, size: round.size, place: round.behind(root) }
-    }
-
-    pub(super) fn rank_at(&self, place: usize) -> usize {
-        (place + self.root) % self.size
-    }
-
-    pub(super) fn parent(&self) -> Option<usize> {
-        (self.place > 0).then(|| self.rank_at(self.place & (self.place - 1)))
-    }
-
-    /// The places of the children, nearest first.
-    pub(super) fn children(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
-        let place = self.place;
-        let levels = self.span(place).next_power_of_two().ilog2();
-        (0..levels).map(move |level| place + (1 << level))
-    }
-
-    /// How many ranks the subtree at that place has.
-    pub(super) fn span(&self, place: usize) -> usize {
-        if place == 0 { self.size } else { (self.size - place).min(1 << place.trailing_zeros()) }
-    }
-}
-
-impl Round<'_, '_> {
-    pub(crate) fn broadcast(&mut self, root: usize, buffer: &mut [u8]) -> Result<()> {
-        let tree = Binomial::new(self, root);
-        if buffer.len() > SEGMENT && self.size > 2 {
-            return self.broadcast_in_segments(&tree, buffer);
+impl<X: Exchange> Context<'_, X> {
+    pub(crate) async fn broadcast(&mut self, root: usize, buffer: &mut [u8]) -> Result<()> {
+        match self.hosts().await? {
+            Some(hosts) => self.broadcast_by_host(hosts, root, buffer).await,
+            None => self.broadcast_flat(root, buffer).await,
         }
-        if let Some(parent) = tree.parent() {
-            self.recv(self.copy_from(parent, buffer))?;
-        }
-        let mut sends = ArrayVec::<_, { crate::wire::MAX_RANKS.ilog2() as usize }>::new();
-        sends.extend(tree.children().rev().map(|child| self.to(tree.rank_at(child), buffer)));
-        self.call.exchange(&mut sends, &mut [])
     }
 
-    /// For a length that only the root knows. The others' vectors grow as the bytes come.
-    #[cfg(feature = "serde")]
-    pub(crate) fn broadcast_vec(&mut self, root: usize, bytes: &mut Vec<u8>) -> Result<()> {
-        const STEP: u64 = 16 * SEGMENT as u64;
-        let mut len = bytes.len() as u64;
-        self.check_part(root, len)?;
-        self.broadcast(root, bytemuck::bytes_of_mut(&mut len))?;
-        self.check_part(root, len)?;
-        for start in (0..len).step_by(STEP as usize) {
-            let end = len.min(start + STEP) as usize;
-            bytes.resize(end.max(bytes.len()), 0);
-            self.broadcast(root, &mut bytes[start as usize..end])?;
+    /// For a length that only the root knows.
+    pub(crate) async fn broadcast_vec<E: Pod>(
+        &mut self,
+        root: usize,
+        vector: &mut Vec<E>,
+    ) -> Result<()> {
+        let mut bytes = if self.rank == root { size_of_val(&vector[..]) as u64 } else { 0 };
+        self.check_part(root, bytes)?;
+        self.broadcast(root, bytes_of_mut(&mut bytes)).await?;
+        self.check_part(root, bytes)?;
+        let len = usize::try_from(bytes).ok().filter(|bytes| bytes.is_multiple_of(size_of::<E>()));
+        let len = len
+            .ok_or_else(|| Error::protocol(self.member(root), "the length of no such vector"))?
+            / size_of::<E>();
+        vector.truncate(len);
+        let growth = GROWTH.div_ceil(size_of::<E>());
+        for start in (0..len).step_by(growth) {
+            let end = len.min(start.saturating_add(growth));
+            vector.resize(end.max(vector.len()), E::zeroed());
+            self.broadcast(root, cast_slice_mut(&mut vector[start..end])).await?;
         }
         Ok(())
     }
 
-    fn broadcast_in_segments(&mut self, tree: &Binomial, buffer: &mut [u8]) -> Result<()> {
-        // The chain takes `size + segments` steps, and the binary tree twice `segments`.
-        let fan_out = if buffer.len().div_ceil(SEGMENT) >= self.size { 1 } else { 2 };
-        let parent = tree.place.checked_sub(1).map(|place| tree.rank_at(place / fan_out));
-        let children = tree.place * fan_out + 1..self.size.min((tree.place + 1) * fan_out + 1);
-        let mut previous: Option<&[u8]> = None;
-        for mut segment in buffer.chunks_mut(SEGMENT).map(Some).chain([None]) {
-            let mut sends = ArrayVec::<_, 2>::new();
+    /// Takes no notice of hosts.
+    pub(super) async fn broadcast_flat(&mut self, root: usize, buffer: &mut [u8]) -> Result<()> {
+        let tree = Binomial::new(self, root);
+        if buffer.len() > SEGMENT && self.size > 2 {
+            return self.broadcast_in_segments(&tree, buffer).await;
+        }
+        if let Some(parent) = tree.parent() {
+            self.step(&[], &mut [self.copy_from(parent, buffer)]).await?;
+        }
+        let mut sends = ArrayVec::<_, BATCH>::new();
+        tree.children().rev().for_each(|child| sends.push(self.to(tree.rank_at(child), buffer)));
+        self.send(&sends).await
+    }
+
+    async fn broadcast_by_host(
+        &mut self,
+        hosts: &Hosts,
+        root: usize,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        let teams = match self.fills_chain(buffer) {
+            true => [hosts.chain_from(root), Vec::new()],
+            false => [hosts.leaders(root), hosts.beside(self.rank).to_vec()],
+        };
+        for team in &teams {
+            if let Some(mut among) = self.among(team) {
+                let root = team.iter().position(|&rank| rank == root).unwrap_or(0);
+                among.broadcast_flat(root, buffer).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The chain takes `size + segments` steps, and the binary tree twice `segments`.
+    fn fills_chain(&self, buffer: &[u8]) -> bool {
+        buffer.len().div_ceil(SEGMENT) >= self.size
+    }
+
+    async fn broadcast_in_segments(&mut self, tree: &Binomial, buffer: &mut [u8]) -> Result<()> {
+        let (place, fan_out) = (tree.place(), if self.fills_chain(buffer) { 1 } else { 2 });
+        let parent = place.checked_sub(1).map(|place| tree.rank_at(place / fan_out));
+        let children = place * fan_out + 1..self.size.min((place + 1) * fan_out + 1);
+        let (mut previous, mut segments) = (None::<&[u8]>, buffer.chunks_mut(SEGMENT));
+        loop {
+            let (mut sends, mut segment) = (ArrayVec::<_, 2>::new(), segments.next());
             if let Some(previous) = previous {
                 sends.extend(children.clone().map(|child| self.to(tree.rank_at(child), previous)));
             }
             let mut recv =
                 parent.zip(segment.as_deref_mut()).map(|(rank, place)| self.copy_from(rank, place));
-            self.call.exchange(&mut sends, recv.as_mut_slice())?;
-            previous = segment.map(|segment| &*segment);
+            self.step(&sends, recv.as_mut_slice()).await?;
+            let Some(segment) = segment else { return Ok(()) };
+            previous = Some(segment);
         }
-        Ok(())
     }
 }

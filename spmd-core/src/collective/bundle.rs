@@ -8,9 +8,12 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::Round;
-use crate::engine::{Grow, Incoming, Outgoing, Sink};
-use crate::{Error, Result};
+use super::context::{Context, Ranks};
+use super::exchange::Exchange;
+use super::parts::{Parts, Slot};
+use crate::driver::Outgoing;
+use crate::error::{Error, Result};
+use crate::proto::{Append, Length};
 
 /// The longest part that rides in a bundle, where each part goes to one rank or to all.
 pub(super) const SHORT_PART: usize = 4 << 10;
@@ -25,6 +28,7 @@ pub(super) struct Bundle {
     short: usize,
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Part<'a> {
     Short(&'a [u8]),
     Long(u64),
@@ -88,66 +92,57 @@ impl Bundle {
 }
 
 impl Part<'_> {
-    pub(super) fn long(&self) -> Option<u64> {
-        match *self {
+    pub(super) fn long(self) -> Option<u64> {
+        match self {
             Self::Short(_) => None,
             Self::Long(len) => Some(len),
         }
     }
+
+    fn len(self) -> u64 {
+        match self {
+            Self::Short(bytes) => bytes.len() as u64,
+            Self::Long(len) => len,
+        }
+    }
 }
 
-impl Round<'_, '_> {
-    /// Receives `count` entries from `source`, while it sends something else or nothing.
-    pub(super) fn swap_bundles<E: Pod>(
+impl<X: Exchange> Context<'_, X> {
+    /// Receives `count` parts with elements of `unit` bytes from `source`, while it sends.
+    pub(super) async fn swap_bundles(
         &mut self,
-        send: Option<Outgoing<'_>>,
-        source: usize,
-        count: usize,
-        short: usize,
+        sends: &[Outgoing<'_>],
+        (source, count): (usize, usize),
+        (unit, short): (usize, usize),
     ) -> Result<Bundle> {
-        let (mut bytes, most) = (Vec::<u8>::new(), count * (LENGTH + short));
-        let source = self.member(source);
-        self.swap(send, Some(Incoming::at_most(source, Sink::Append(&mut bytes), most as u64)))?;
-        let bundle = Bundle::parse(bytes, count, size_of::<E>(), short);
-        bundle.ok_or_else(|| Error::protocol(source, "a malformed bundle of parts"))
+        let (mut bytes, most) =
+            (Vec::<u8>::new(), Length::AtMost((count * (LENGTH + short)) as u64));
+        self.step(sends, &mut [self.append_from(source, &mut bytes, most)]).await?;
+        let bundle = Bundle::parse(bytes, count, unit, short);
+        bundle.ok_or_else(|| Error::protocol(self.member(source), "a malformed bundle of parts"))
     }
+}
 
-    /// The elements of a short part from `owner`, or an empty vector for a long one to grow in.
-    pub(super) fn unpack<E: Pod>(&self, owner: usize, part: Part<'_>) -> Result<Vec<E>> {
-        match part {
-            Part::Short(bytes) => {
-                self.check_part(owner, bytes.len() as u64).map(|()| elements(bytes))
-            }
-            Part::Long(len) => self.check_part(owner, len).map(|()| Vec::new()),
+/// A slot for each rank's part, with the short parts and this rank's `own` already in theirs.
+pub(super) fn unpack<'a, 'p, E: Pod>(
+    ranks: &Ranks<'_>,
+    own: &'p [u8],
+    part_of: impl Fn(usize) -> Part<'p>,
+    flat: Option<&'a mut Parts<E>>,
+) -> Result<Vec<Slot<'a, E>>> {
+    let part_of = |rank| if rank == ranks.rank { Part::Short(own) } else { part_of(rank) };
+    (0..ranks.size).try_for_each(|rank| ranks.check_part(rank, part_of(rank).len()))?;
+    let mut slots = Slot::all((0..ranks.size).map(|rank| part_of(rank).len()), flat);
+    for (rank, slot) in slots.iter_mut().enumerate() {
+        if let Part::Short(bytes) = part_of(rank) {
+            slot.append(bytes, 0);
         }
     }
-
-    /// A part that its receiver has to allocate is a message, as far as `max_message` goes.
-    pub(super) fn check_part(&self, owner: usize, bytes: u64) -> Result<()> {
-        let limit = self.call.max_message();
-        if bytes > limit {
-            return Err(self.call.too_large(
-                self.member(owner),
-                bytes,
-                self.member(self.rank),
-                limit,
-            ));
-        }
-        Ok(())
-    }
-
-    pub(super) fn append_from<'b>(
-        &self,
-        rank: usize,
-        vector: &'b mut dyn Grow,
-        bytes: u64,
-    ) -> Incoming<'b> {
-        Incoming::exactly(self.member(rank), Sink::Append(vector), bytes)
-    }
+    Ok(slots)
 }
 
 pub(super) fn elements<E: Pod>(bytes: &[u8]) -> Vec<E> {
     let mut elements = Vec::new();
-    Grow::append(&mut elements, bytes, 0);
+    Append::append(&mut elements, bytes, 0);
     elements
 }

@@ -1,47 +1,49 @@
 //! Gather. Bundles climb a binomial tree, and long parts go straight to the root.
 
-use bytemuck::{Pod, cast_slice};
+use bytemuck::Pod;
 
-use super::Round;
-use super::broadcast::Binomial;
-use super::bundle::{Bundle, SHORT_PART};
-use crate::Result;
+use super::binomial::Binomial;
+use super::bundle::{Bundle, SHORT_PART, unpack};
+use super::context::Context;
+use super::exchange::Exchange;
+use super::parts::{Parts, Slot};
+use crate::error::Result;
+use crate::proto::Length;
 
-impl Round<'_, '_> {
-    pub(crate) fn gather<E: Pod>(
+impl<X: Exchange> Context<'_, X> {
+    /// The root gets the parts that have not gone into `flat`.
+    pub(crate) async fn gather<E: Pod>(
         &mut self,
         root: usize,
-        part: &[E],
+        own: &[u8],
+        flat: Option<&mut Parts<E>>,
     ) -> Result<Option<Vec<Vec<E>>>> {
-        let (tree, bytes) = (Binomial::new(self, root), cast_slice::<E, u8>(part));
-        self.check_part(self.rank, bytes.len() as u64)?;
+        let (tree, size) = (Binomial::new(self, root), self.size);
+        self.check_part(self.rank, own.len() as u64)?;
         let mut bundle = Bundle::new(SHORT_PART);
-        bundle.push(bytes);
+        bundle.push(own);
         for child in tree.children() {
-            bundle.append(&self.swap_bundles::<E>(
-                None,
-                tree.rank_at(child),
-                tree.span(child),
-                SHORT_PART,
-            )?);
+            let subtree = (tree.rank_at(child), tree.span(child));
+            bundle.append(&self.swap_bundles(&[], subtree, (size_of::<E>(), SHORT_PART)).await?);
         }
         if let Some(parent) = tree.parent() {
-            self.send(self.to(parent, bundle.all()))?;
-            if bundle.is_long(bytes) {
-                self.send(self.to(root, bytes))?;
+            self.send(&[self.to(parent, bundle.all())]).await?;
+            if bundle.is_long(own) {
+                self.send(&[self.to(root, own)]).await?;
             }
             return Ok(None);
         }
-        let size = self.size;
         let part_of = |rank: usize| bundle.part((rank + size - root) % size);
-        let mut parts =
-            (0..size).map(|rank| self.unpack(rank, part_of(rank))).collect::<Result<Vec<_>>>()?;
-        parts[root] = part.to_vec();
+        let mut slots = unpack(self, own, part_of, flat)?;
+        let (_, others) = self.split(&mut slots);
         self.with_all(
             |_| None,
-            self.others(&mut parts),
-            |round, rank, vector| Some(round.append_from(rank, vector, part_of(rank).long()?)),
-        )?;
-        Ok(Some(parts))
+            others,
+            |ranks, rank, slot| {
+                Some(ranks.append_from(rank, slot, Length::Exactly(part_of(rank).long()?)))
+            },
+        )
+        .await?;
+        Ok(Some(Slot::into_vectors(slots)))
     }
 }

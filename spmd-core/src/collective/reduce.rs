@@ -2,73 +2,109 @@
 //!
 //! A short reduce climbs the reduction tree itself. Each subtree's result is held by the root if it
 //! is in that subtree, and otherwise by its first rank, so nothing takes a detour. A short
-//! reduce-scatter is an all-reduce. Long ones go by `columns`.
+//! reduce-scatter is an all-reduce. Long ones go by the direct reduce-scatter.
 
-use super::columns::Columns;
-use super::{Round, Scratch};
-use crate::Result;
-use crate::engine::Combine;
+use super::context::{Context, Scratch};
+use super::exchange::Exchange;
+use super::shares::Shares;
+use crate::error::Result;
 
-impl Round<'_, '_> {
-    pub(crate) fn reduce(
+/// The buffers of a reduce-scatter.
+pub(crate) enum Blocks<'a> {
+    /// The input, and the output for this rank's share.
+    Apart(&'a [u8], &'a mut [u8]),
+    InPlace(&'a mut [u8]),
+}
+
+impl<X: Exchange> Context<'_, X> {
+    pub(crate) async fn reduce(
         &mut self,
         root: usize,
         buffer: &mut [u8],
-        op: &mut dyn Combine,
         scratch: &mut Scratch,
     ) -> Result<()> {
         // Two ranks' tree is a single message, at any length.
         if self.is_short(buffer.len()) || self.size <= 2 {
-            return self.climb(root, buffer, op, scratch);
+            // Only the root may change its buffer.
+            let scratch = Some(scratch).filter(|_| self.rank != root);
+            return self.climb(root, buffer, scratch).await;
         }
-        for chunk in buffer.chunks_mut(self.chunk_for_columns(op.unit())) {
-            let columns = Columns::of(chunk.len(), op.unit(), self.size);
-            let result = self.reduce_column(|rank| &chunk[columns.range(rank)], op, scratch)?;
-            if self.rank == root {
-                self.collect_columns(&columns, chunk, result, |_| None)?;
-            } else {
-                self.send(self.to(root, result))?;
+        let Some(hosts) = self.hosts().await? else {
+            for chunk in buffer.chunks_mut(self.share_width() * self.size) {
+                let shares = Shares::of(chunk.len(), self.op().unit(), self.size);
+                let result = self.reduce_share(|rank| &chunk[shares.range(rank)], scratch).await?;
+                self.gather_shares(root, shares, chunk, result).await?;
+            }
+            return Ok(());
+        };
+        // Among many hosts, the root's link would be the bottleneck if all sent to it.
+        let owners = if hosts.all().len() == 2 { vec![root] } else { hosts.leaders(root) };
+        let root = owners.iter().position(|&rank| rank == root).unwrap_or(0);
+        for chunk in buffer.chunks_mut(self.share_width() * owners.len()) {
+            let shares = Shares::of(chunk.len(), self.op().unit(), owners.len());
+            let result = self
+                .reduce_by_host(hosts, &owners, |index| &chunk[shares.range(index)], scratch)
+                .await?;
+            if let Some(mut among) = self.among(&owners) {
+                among.gather_shares(root, shares, chunk, result).await?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn reduce_scatter(
+    pub(crate) async fn reduce_scatter(
         &mut self,
-        input: &[u8],
-        output: &mut [u8],
-        op: &mut dyn Combine,
+        mut blocks: Blocks<'_>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let block = output.len();
-        if self.is_short(input.len()) {
-            let (all, spare) = scratch.bytes(2 * input.len()).split_at_mut(input.len());
+        let (rank, len) = (self.rank, blocks.input().len());
+        let shares = Shares::of(len, self.op().unit(), self.size);
+        if self.size == 2 {
+            let (ours, theirs) = blocks.halves(shares, rank);
+            return self
+                .step(&[self.to(1 - rank, theirs)], &mut [self.fold_from(1 - rank, ours)])
+                .await;
+        }
+        if self.is_short(len) {
+            let (all, spare) = scratch.bytes(2 * len).split_at_mut(len);
+            let Blocks::Apart(input, output) = blocks else {
+                return self.recursive_doubling(blocks.output(0), spare).await;
+            };
             all.copy_from_slice(input);
-            self.hypercube(all, op, spare)?;
-            output.copy_from_slice(&all[self.rank * block..][..block]);
+            self.recursive_doubling(all, spare).await?;
+            output.copy_from_slice(&all[shares.range(rank)]);
             return Ok(());
         }
-        let width = self.column_width(op.unit());
-        for (index, piece) in output.chunks_mut(width).enumerate() {
-            let len = piece.len();
-            let column = |rank: usize| &input[rank * block + index * width..][..len];
-            piece.copy_from_slice(self.reduce_column(column, op, scratch)?);
+        let by_host = self.hosts().await?.map(|hosts| (hosts, Vec::from_iter(0..self.size)));
+        let width = self.share_width();
+        for start in (0..shares.range(0).len()).step_by(width) {
+            let piece = |rank: usize| {
+                let share = &blocks.input()[shares.range(rank)];
+                &share[start.min(share.len())..share.len().min(start + width)]
+            };
+            let result = match &by_host {
+                Some((hosts, all)) => self.reduce_by_host(hosts, all, piece, scratch).await?,
+                None => self.reduce_share(piece, scratch).await?,
+            };
+            if !result.is_empty() {
+                blocks.output(shares.range(rank).start)[start..][..result.len()]
+                    .copy_from_slice(result);
+            }
         }
         Ok(())
     }
 
-    fn climb(
+    /// Reduces to the root along the tree. With `scratch`, the buffer is copied there once this rank
+    /// has to combine.
+    pub(super) async fn climb(
         &mut self,
         root: usize,
         buffer: &mut [u8],
-        op: &mut dyn Combine,
-        scratch: &mut Scratch,
+        mut scratch: Option<&mut Scratch>,
     ) -> Result<()> {
         let holder = |first: usize, len: usize| {
             if (first..first + len).contains(&root) { root } else { first }
         };
-        // Only the root may change its buffer. Another rank copies it once it has to combine.
-        let mut scratch = Some(scratch).filter(|_| self.rank != root);
         let mut partial = buffer;
         for half in self.doublings() {
             let other_half = (self.rank ^ half) & !(half - 1);
@@ -77,15 +113,60 @@ impl Round<'_, '_> {
             }
             let partner = holder(other_half, half);
             if holder(self.rank & !(2 * half - 1), 2 * half) == partner {
-                return self.send(self.to(partner, partial));
+                return self.send(&[self.to(partner, partial)]).await;
             }
             if let Some(scratch) = scratch.take() {
                 let copy = scratch.bytes(partial.len());
                 copy.copy_from_slice(partial);
                 partial = copy;
             }
-            self.recv(self.fold_from(partner, partial, op))?;
+            self.step(&[], &mut [self.fold_from(partner, partial)]).await?;
         }
         Ok(())
+    }
+
+    async fn gather_shares(
+        &mut self,
+        root: usize,
+        shares: Shares,
+        chunk: &mut [u8],
+        own: &[u8],
+    ) -> Result<()> {
+        match self.rank == root {
+            true => self.collect_shares(shares, chunk, own, |_| None).await,
+            false => self.send(&[self.to(root, own)]).await,
+        }
+    }
+}
+
+impl Blocks<'_> {
+    fn input(&self) -> &[u8] {
+        match self {
+            Self::Apart(input, _) => input,
+            Self::InPlace(buffer) => buffer,
+        }
+    }
+
+    /// Where the result goes for the share that begins at `start` of the input.
+    fn output(&mut self, start: usize) -> &mut [u8] {
+        match self {
+            Self::Apart(_, output) => output,
+            Self::InPlace(buffer) => &mut buffer[start..],
+        }
+    }
+
+    /// For two ranks: the output with this rank's share of the input in it, and the other share.
+    fn halves(&mut self, shares: Shares, rank: usize) -> (&mut [u8], &[u8]) {
+        let (ours, theirs) = (shares.range(rank), shares.range(1 - rank));
+        match self {
+            Self::Apart(input, output) => {
+                output.copy_from_slice(&input[ours]);
+                (output, &input[theirs])
+            }
+            Self::InPlace(buffer) => {
+                let [ours, theirs] = buffer.get_disjoint_mut([ours, theirs]).expect("two shares");
+                (ours, theirs)
+            }
+        }
     }
 }

@@ -2,18 +2,23 @@
 
 use bytemuck::Pod;
 
-use super::Round;
-use super::broadcast::Binomial;
-use super::bundle::{Bundle, SHORT_PART, elements};
-use crate::Result;
+use super::binomial::Binomial;
+use super::bundle::{Bundle, Part, SHORT_PART, elements};
+use super::context::Context;
+use super::exchange::Exchange;
+use crate::driver::Incoming;
+use crate::error::Result;
+use crate::proto::Length;
 
-impl Round<'_, '_> {
+impl<X: Exchange> Context<'_, X> {
     /// Only the root has `parts`.
-    pub(crate) fn scatter<E: Pod>(&mut self, root: usize, parts: &[&[u8]]) -> Result<Vec<E>> {
-        let tree = Binomial::new(self, root);
-        let mut bundle = Bundle::new(SHORT_PART);
+    pub(crate) async fn scatter<E: Pod>(&mut self, root: usize, parts: &[&[u8]]) -> Result<Vec<E>> {
+        let (tree, mut bundle) = (Binomial::new(self, root), Bundle::new(SHORT_PART));
         if let Some(parent) = tree.parent() {
-            bundle = self.swap_bundles::<E>(None, parent, tree.span(tree.place), SHORT_PART)?;
+            let subtree = (parent, tree.span(tree.place()));
+            bundle = self.swap_bundles(&[], subtree, (size_of::<E>(), SHORT_PART)).await?;
+        } else {
+            self.check_parts(parts.len())?;
         }
         for place in 0..parts.len() {
             let part = parts[tree.rank_at(place)];
@@ -21,19 +26,26 @@ impl Round<'_, '_> {
             bundle.push(part);
         }
         for child in tree.children().rev() {
-            let first = child - tree.place;
-            self.send(
-                self.to(tree.rank_at(child), bundle.entries(first..first + tree.span(child))),
-            )?;
+            let first = child - tree.place();
+            let entries = bundle.entries(first..first + tree.span(child));
+            self.send(&[self.to(tree.rank_at(child), entries)]).await?;
         }
         if self.rank == root {
-            self.send_to_all(|rank| Some(parts[rank]).filter(|part| bundle.is_long(part)))?;
+            let long = |rank: usize| Some(parts[rank]).filter(|part| bundle.is_long(part));
+            self.with_all(long, std::iter::empty(), |_, _, ()| None::<Incoming<'_>>).await?;
             return Ok(elements(parts[root]));
         }
-        let mut part = self.unpack(root, bundle.part(0))?;
-        if let Some(len) = bundle.part(0).long() {
-            self.recv(self.append_from(root, &mut part, len))?;
+        match bundle.part(0) {
+            Part::Short(bytes) => {
+                self.check_part(root, bytes.len() as u64).map(|()| elements(bytes))
+            }
+            Part::Long(len) => {
+                self.check_part(root, len)?;
+                let mut part = Vec::new();
+                self.step(&[], &mut [self.append_from(root, &mut part, Length::Exactly(len))])
+                    .await?;
+                Ok(part)
+            }
         }
-        Ok(part)
     }
 }

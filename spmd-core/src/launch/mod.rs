@@ -2,14 +2,16 @@
 
 mod error;
 
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
 pub use error::{LaunchError, RankFailure};
 
-use crate::engine::PeerLimits;
-use crate::{BoxError, Error, ErrorKind, Options, Transport, World};
+use crate::error::{BoxError, Error, ErrorKind, panic_text};
+use crate::options::Options;
+use crate::proto::{Method, Start};
+use crate::transport::Transport;
+use crate::world::World;
 
 /// What a main thread usually has, so that a program behaves alike as threads and as processes.
 const STACK: usize = 8 << 20;
@@ -41,11 +43,11 @@ fn launch_dyn<T: Transport, R: Send>(
         return Err(LaunchError::new(0, error));
     };
     options.validate().map_err(|error| LaunchError::new(transports[0].rank(), error))?;
-    let (options, known) = match transports.len() == size {
-        true => (options.in_process(), PeerLimits::AsOurs),
-        false => (options, PeerLimits::Unknown),
-    };
-    let run = |transport| run_rank(transport, &options, known, &body);
+    let is_whole = transports.len() == size;
+    let options = if is_whole { options.in_process() } else { options };
+    let one_host = transports.iter().all(|transport| transport.host() == transports[0].host());
+    let start = if is_whole && one_host { Start::Together } else { Start::Apart };
+    let run = |transport| run_rank(transport, &options, start, &body);
     if transports.len() == 1 {
         return conclude(transports.into_iter().map(run).collect());
     }
@@ -88,23 +90,30 @@ struct Panic(String);
 fn run_rank<T: Transport, R>(
     transport: T,
     options: &Options,
-    known: PeerLimits,
+    start: Start,
     body: &impl Fn(&mut World<T>) -> Result<R, BoxError>,
 ) -> Ending<R> {
     let rank = transport.rank();
-    let mut world = match World::start(transport, options, known) {
+    let mut world = match World::start(transport, options, start) {
         Ok(world) => world,
         Err(error) => return Ending::unstarted(rank, error),
     };
     let caught = catch_unwind(AssertUnwindSafe(|| body(&mut world)));
     let panicked = caught.is_err();
-    let result = caught.unwrap_or_else(|payload| Err(Panic(message(&*payload)).into()));
-    let told = world.known_failure();
-    if let Err(error) = &result {
+    let result = caught.unwrap_or_else(|payload| Err(Panic(panic_text(&*payload).into()).into()));
+    let text = result.as_ref().err().map(|error| error::chain(&**error));
+    let told = world.known_failure(text.as_deref());
+    if let Some(text) = text {
         let how = if panicked { "" } else { "failed: " };
-        world.fail(format_args!("{how}{}", error::chain(&**error)));
+        world.fail(format_args!("{how}{text}"));
     }
-    Ending { rank, result, panicked, told, closed: world.leave("the end of the body") }
+    Ending {
+        rank,
+        result,
+        panicked,
+        told,
+        closed: world.leave(&Method::Named("the end of the body")),
+    }
 }
 
 fn conclude<R>(endings: Vec<Ending<R>>) -> Result<Vec<R>, LaunchError> {
@@ -126,10 +135,4 @@ impl<R> Ending<R> {
     fn unstarted(rank: usize, error: Error) -> Self {
         Self { rank, result: Err(error.into()), panicked: false, told: None, closed: Ok(()) }
     }
-}
-
-fn message(payload: &(dyn Any + Send)) -> String {
-    let text = payload.downcast_ref::<&str>().copied();
-    let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-    text.unwrap_or("a value that is not text").into()
 }

@@ -3,16 +3,21 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::{Decoder, Frame, Inbox, Loans, Payload, Pool, Receiver, Transport};
+use super::decoder::Decoder;
+use super::frame::Frame;
+use super::inbox::Inbox;
+use super::lending::Loans;
+use super::link::Transport;
+use super::payload::Payload;
+use super::receiver::Receiver;
+use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{Header, Kind, SEGMENT, Signature};
-use crate::{Error, ErrorKind, Result};
 
 /// Sends and receives single frames on a [`Transport`], so that a test sees exactly what the
 /// transport delivers. Both ends of a link must be bare.
 pub struct Bare<T> {
     transport: T,
     decoder: Decoder,
-    pool: Pool,
 }
 
 /// Something that a transport gave its [`Inbox`].
@@ -31,7 +36,7 @@ impl<T: Transport> Bare<T> {
 
     /// Wraps a transport that has not been used yet.
     pub fn new(transport: T) -> Self {
-        Self { transport, decoder: Decoder::default(), pool: Pool::default() }
+        Self { transport, decoder: Decoder::default() }
     }
 
     /// The transport, for its other methods.
@@ -48,7 +53,9 @@ impl<T: Transport> Bare<T> {
         }
         let header = header_for(payload.len() as u32);
         Loans::scope(|loans| {
-            let frame = Frame::new(&header, payload, &mut self.pool, Some(loans.permit(payload)));
+            // As in the engine, the shortest payloads are never lent.
+            let lendable = (payload.len() > 24).then(|| loans.permit(payload));
+            let frame = Frame::new(&header, payload, self.decoder.pool(), lendable);
             self.transport.send(dest, frame);
         });
         Ok(())
@@ -96,9 +103,8 @@ impl Receiver for Log {
         intact
     }
 
-    fn deliver(&mut self, from: usize, _: &Header, payload: Payload) -> Option<Payload> {
+    fn deliver(&mut self, from: usize, _: &Header, payload: Payload) {
         self.push(Event::Frame(from, payload.read(<[u8]>::to_vec)));
-        Some(payload)
     }
 
     fn ended(&mut self, from: usize, _: &dyn Display) {

@@ -1,53 +1,85 @@
 //! Finds the frames in byte streams that are cut anywhere.
 
-use std::collections::VecDeque;
 use std::io;
 
 use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
 
-use super::{Payload, Receiver};
+use super::lending::{Pool, Shared};
+use super::payload::Payload;
+use super::receiver::Receiver;
 use crate::wire::{HEADER, Header, SEGMENT};
 
 /// How much to read before a header has said what is coming. A system call costs about as much as
 /// copying this many bytes.
 const BLIND_READ: usize = 16 << 10;
-/// Bounds on the buffers that are kept for reuse.
-const SPARE_BUFFERS: usize = 128;
-const SPARE_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Decoder {
-    /// Only the streams that stand in the middle of a frame, so an idle peer costs nothing.
-    partial: FxHashMap<usize, Partial>,
-    /// Shared by all streams.
+    /// The stream that was read last, and where it stands.
+    source: usize,
+    position: Position,
+    /// The other streams that stand in the middle of a frame, so an idle peer costs nothing.
+    suspended: FxHashMap<usize, Position>,
+    /// For reads that do not go straight to their place.
     staging: Vec<u8>,
-    spare: VecDeque<Vec<u8>>,
-    spare_bytes: usize,
+    pool: Pool,
 }
 
-enum Partial {
+#[derive(Default)]
+enum Position {
+    #[default]
+    Between,
     Header(ArrayVec<u8, HEADER>),
-    /// The payload goes straight to a waiting receive.
-    Claimed {
-        missing: usize,
-    },
-    Buffered {
+    /// With no buffer, the payload goes straight to the receive that claimed it.
+    Payload {
         header: Header,
-        buffer: Vec<u8>,
         missing: usize,
+        buffer: Option<Shared>,
     },
     /// A header was refused, so there is no telling where the next one starts.
     Ignored,
 }
 
 impl Decoder {
+    /// The rank's buffers, which frames on their way out use too.
+    #[inline]
+    pub(crate) fn pool(&mut self) -> &mut Pool {
+        &mut self.pool
+    }
+
     pub(crate) fn bytes(&mut self, receiver: &mut dyn Receiver, from: usize, mut bytes: &[u8]) {
-        let mut state = self.resume(from);
+        self.turn_to(from);
+        self.note_trickle(receiver, bytes.len());
         while !bytes.is_empty() {
-            state = self.advance(receiver, from, state, &mut bytes);
+            match (&mut self.position, bytes.split_first_chunk::<HEADER>()) {
+                (Position::Between, Some((header, rest))) => {
+                    bytes = rest;
+                    self.begin(receiver, &bytemuck::pod_read_unaligned(header), &mut bytes);
+                }
+                (Position::Between, None) => self.position = Position::Header(ArrayVec::new()),
+                (Position::Header(start), _) => {
+                    start.extend(take(&mut bytes, start.remaining_capacity()).iter().copied());
+                    if start.is_full() {
+                        let header = bytemuck::pod_read_unaligned(start);
+                        self.position = Position::Between;
+                        self.begin(receiver, &header, &mut bytes);
+                    }
+                }
+                (Position::Payload { header, missing, buffer }, _) => {
+                    let (start, piece) =
+                        (header.len as usize - *missing, take(&mut bytes, *missing));
+                    match buffer {
+                        Some(to) => {
+                            to.write(|to| to[start..][..piece.len()].copy_from_slice(piece))
+                        }
+                        None => receiver.feed(from, header, piece),
+                    }
+                    self.advance(receiver, piece.len());
+                }
+                (Position::Ignored, _) => return,
+            }
         }
-        self.suspend(from, state);
     }
 
     pub(crate) fn read(
@@ -56,40 +88,28 @@ impl Decoder {
         from: usize,
         stream: &mut dyn io::Read,
     ) -> io::Result<usize> {
+        self.turn_to(from);
         let mut wanted = BLIND_READ;
-        let direct = match self.partial.get_mut(&from) {
-            Some(Partial::Claimed { missing }) => {
-                wanted = wanted.max(*missing);
-                match receiver.space(from) {
-                    Some(space) => {
-                        let len = stream.read(&mut space[..*missing])?;
-                        receiver.filled(from, len);
-                        Some((len, missing))
-                    }
-                    None => None,
+        if let Position::Payload { header, missing, buffer } = &mut self.position {
+            wanted = (*missing).clamp(BLIND_READ, SEGMENT);
+            let start = header.len as usize - *missing;
+            let direct = match buffer {
+                Some(buffer) => Some(buffer.write(|buffer| stream.read(&mut buffer[start..]))?),
+                None => {
+                    let space = receiver.space(from, header).and_then(|to| to.get_mut(..*missing));
+                    let len = space.map(|space| stream.read(space)).transpose()?;
+                    len.inspect(|&len| receiver.filled(from, header, len))
                 }
+            };
+            if let Some(len) = direct {
+                self.note_trickle(receiver, len);
+                self.advance(receiver, len);
+                return Ok(len);
             }
-            Some(Partial::Buffered { header, buffer, missing }) => {
-                let start = buffer.len() - *missing;
-                let len = stream.read(&mut buffer[start..])?;
-                if (1..*missing).contains(&len) {
-                    receiver.buffering(from, header);
-                }
-                Some((len, missing))
-            }
-            _ => None,
-        };
-        if let Some((len, missing)) = direct {
-            *missing -= len;
-            if *missing == 0 {
-                let state = self.resume(from);
-                self.complete(receiver, from, state);
-            }
-            return Ok(len);
         }
         let mut staging = std::mem::take(&mut self.staging);
-        staging.resize(wanted.min(SEGMENT).max(staging.len()), 0);
-        let result = stream.read(&mut staging[..wanted.min(SEGMENT)]);
+        staging.resize(wanted.max(staging.len()), 0);
+        let result = stream.read(&mut staging[..wanted]);
         if let Ok(len) = result {
             self.bytes(receiver, from, &staging[..len]);
         }
@@ -97,122 +117,52 @@ impl Decoder {
         result
     }
 
-    /// Takes back the buffer of a payload that has been received.
-    pub(crate) fn recycle(&mut self, payload: Payload) {
-        let Payload::Owned(buffer) = payload else { return };
-        self.spare_bytes += buffer.capacity();
-        self.spare.push_back(buffer);
-        while self.spare.len() > SPARE_BUFFERS || self.spare_bytes > SPARE_BYTES {
-            self.spare_bytes -= self.spare.pop_front().map_or(0, |oldest| oldest.capacity());
+    #[inline]
+    fn turn_to(&mut self, from: usize) {
+        let previous = std::mem::replace(&mut self.source, from);
+        let all_between = matches!(self.position, Position::Between) && self.suspended.is_empty();
+        if previous != from && !all_between {
+            let resumed = self.suspended.remove(&from).unwrap_or_default();
+            match std::mem::replace(&mut self.position, resumed) {
+                Position::Between => {}
+                position => drop(self.suspended.insert(previous, position)),
+            }
         }
     }
 
-    /// A buffer of that length, with any contents.
-    pub(crate) fn buffer(&mut self, len: usize) -> Vec<u8> {
-        let fits = |buffer: &Vec<u8>| (len..=2 * len).contains(&buffer.capacity());
-        let Some(mut buffer) = self.spare.iter().rposition(fits).and_then(|i| self.spare.remove(i))
-        else {
-            return vec![0; len];
-        };
-        self.spare_bytes -= buffer.capacity();
-        buffer.resize(len, 0);
-        buffer
-    }
-
-    /// Consumes at least one byte.
-    fn advance(
-        &mut self,
-        receiver: &mut dyn Receiver,
-        from: usize,
-        mut state: Partial,
-        bytes: &mut &[u8],
-    ) -> Partial {
-        let missing = match &mut state {
-            Partial::Header(start) => {
-                let piece = take(bytes, start.remaining_capacity());
-                if piece.len() == HEADER {
-                    return self.begin(receiver, from, piece, bytes);
-                }
-                start.extend(piece.iter().copied());
-                return if start.is_full() {
-                    self.begin(receiver, from, start, bytes)
-                } else {
-                    state
-                };
-            }
-            Partial::Claimed { missing } => {
-                let piece = take(bytes, *missing);
-                receiver.feed(from, piece);
-                *missing -= piece.len();
-                *missing
-            }
-            Partial::Buffered { header, buffer, missing } => {
-                let piece = take(bytes, *missing);
-                if piece.len() < *missing {
-                    receiver.buffering(from, header);
-                }
-                let start = buffer.len() - *missing;
-                buffer[start..][..piece.len()].copy_from_slice(piece);
-                *missing -= piece.len();
-                *missing
-            }
-            Partial::Ignored => {
-                *bytes = &[];
-                return state;
-            }
-        };
-        if missing == 0 { self.complete(receiver, from, state) } else { state }
-    }
-
-    fn begin(
-        &mut self,
-        receiver: &mut dyn Receiver,
-        from: usize,
-        header: &[u8],
-        rest: &mut &[u8],
-    ) -> Partial {
-        let header: Header = bytemuck::pod_read_unaligned(header);
-        if !receiver.admit(from, &header) {
-            return Partial::Ignored;
+    #[inline]
+    fn note_trickle(&self, receiver: &mut dyn Receiver, len: usize) {
+        if let (Position::Payload { header, buffer: Some(_), .. }, 1..) = (&self.position, len) {
+            receiver.trickle(self.source, header);
         }
-        let missing = header.len as usize;
-        if let Some(payload) = rest.get(..missing).and_then(Payload::inline) {
-            take(rest, missing);
-            receiver.deliver(from, &header, payload);
-            Partial::start()
-        } else if receiver.claim(from, &header) {
-            Partial::Claimed { missing }
+    }
+
+    #[inline]
+    fn begin(&mut self, receiver: &mut dyn Receiver, header: &Header, rest: &mut &[u8]) {
+        let (from, missing) = (self.source, header.len as usize);
+        if let Some(payload) = rest.split_off(..missing) {
+            if !receiver.slice(from, header, payload, &mut self.pool) {
+                self.position = Position::Ignored;
+            }
+        } else if receiver.admit(from, header) {
+            let buffer = (!receiver.claim(from, header)).then(|| self.pool.reserve(missing));
+            self.position = Position::Payload { header: *header, missing, buffer };
         } else {
-            Partial::Buffered { header, buffer: self.buffer(missing), missing }
+            self.position = Position::Ignored;
         }
     }
 
-    fn complete(&mut self, receiver: &mut dyn Receiver, from: usize, state: Partial) -> Partial {
-        if let Partial::Buffered { header, buffer, .. } = state {
-            if let Some(used) = receiver.deliver(from, &header, Payload::Owned(buffer)) {
-                self.recycle(used);
+    /// That many more bytes of the current payload are in their place.
+    fn advance(&mut self, receiver: &mut dyn Receiver, len: usize) {
+        let Position::Payload { header, missing, buffer } = &mut self.position else { return };
+        *missing -= len;
+        if *missing == 0 {
+            match buffer.take() {
+                Some(buffer) => receiver.deliver(self.source, header, Payload::Shared(buffer)),
+                None => receiver.finish(self.source),
             }
-        } else {
-            receiver.finish(from);
+            self.position = Position::Between;
         }
-        Partial::start()
-    }
-
-    fn resume(&mut self, from: usize) -> Partial {
-        let state = if self.partial.is_empty() { None } else { self.partial.remove(&from) };
-        state.unwrap_or_else(Partial::start)
-    }
-
-    fn suspend(&mut self, from: usize, state: Partial) {
-        if !matches!(&state, Partial::Header(start) if start.is_empty()) {
-            self.partial.insert(from, state);
-        }
-    }
-}
-
-impl Partial {
-    fn start() -> Self {
-        Self::Header(ArrayVec::new())
     }
 }
 
@@ -221,4 +171,76 @@ fn take<'a>(bytes: &mut &'a [u8], most: usize) -> &'a [u8] {
     let (piece, rest) = bytes.split_at(most.min(bytes.len()));
     *bytes = rest;
     piece
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Kind;
+
+    /// Keeps each frame's source and payload. It claims `Granted` frames and refuses `Failure`.
+    #[derive(Default)]
+    struct Log {
+        frames: Vec<(usize, Vec<u8>)>,
+        claimed: [Vec<u8>; 2],
+    }
+
+    impl Receiver for Log {
+        fn admit(&mut self, _: usize, header: &Header) -> bool {
+            !header.is(Kind::Failure)
+        }
+
+        fn deliver(&mut self, from: usize, _: &Header, payload: Payload) {
+            self.frames.push((from, payload.read(<[u8]>::to_vec)));
+        }
+
+        fn ended(&mut self, _: usize, _: &dyn std::fmt::Display) {}
+
+        fn claim(&mut self, _: usize, header: &Header) -> bool {
+            header.is(Kind::Granted)
+        }
+
+        fn feed(&mut self, from: usize, _: &Header, bytes: &[u8]) {
+            self.claimed[from].extend(bytes);
+        }
+
+        fn finish(&mut self, from: usize) {
+            self.frames.push((from, std::mem::take(&mut self.claimed[from])));
+        }
+    }
+
+    fn frame(kind: Kind, payload: &[u8]) -> Vec<u8> {
+        let mut header = Header::new(kind);
+        header.len = payload.len() as u32;
+        [bytemuck::bytes_of(&header), payload].concat()
+    }
+
+    #[test]
+    fn two_streams_that_are_cut_anywhere_give_the_same_frames() {
+        let payloads = [0, 5, 300, 0, 100, 1].map(|len| Vec::from_iter((0..len).map(|i| i as u8)));
+        let kinds = [Kind::Data, Kind::Granted].into_iter().cycle();
+        let stream = Vec::from_iter(kinds.zip(&payloads).flat_map(|(kind, p)| frame(kind, p)));
+        for cut in 1..=stream.len() {
+            let (mut decoder, mut log) = (Decoder::default(), Log::default());
+            for mut piece in stream.chunks(cut) {
+                decoder.bytes(&mut log, 0, piece);
+                while !piece.is_empty() {
+                    decoder.read(&mut log, 1, &mut piece).unwrap();
+                }
+            }
+            for source in 0..2 {
+                let frames = log.frames.iter().filter(|(from, _)| *from == source);
+                assert!(frames.map(|(_, payload)| payload).eq(&payloads), "cut every {cut}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_the_stream_with_a_refused_header_is_ignored() {
+        let (mut decoder, mut log) = (Decoder::default(), Log::default());
+        decoder.bytes(&mut log, 1, &frame(Kind::Failure, b"no"));
+        decoder.bytes(&mut log, 0, &frame(Kind::Data, b"yes"));
+        decoder.bytes(&mut log, 1, &frame(Kind::Data, b"late"));
+        assert_eq!(log.frames, [(0, b"yes".to_vec())]);
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::parcel::Lendable;
-use super::{Payload, Pool};
+use super::lending::{Lendable, Pool};
+use super::payload::Payload;
 use crate::wire::Header;
 
 /// A frame to send. It borrows the sender's buffer.
@@ -33,10 +33,9 @@ impl<'a> Frame<'a> {
     /// The frame for a channel.
     #[inline(always)]
     pub fn detach(self) -> Packet {
-        let payload = match (Payload::inline(self.payload), self.lendable) {
-            (Some(inline), _) => inline,
-            (None, Some(lendable)) => Payload::Parcel(lendable.lend(self.pool)),
-            (None, None) => Payload::Parcel(self.pool.copy(self.payload)),
+        let payload = match self.lendable {
+            Some(lendable) => Payload::Shared(lendable.lend(self.pool)),
+            None => Payload::copy(self.payload, self.pool),
         };
         Packet { header: *self.header, payload }
     }

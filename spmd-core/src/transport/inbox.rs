@@ -3,8 +3,9 @@
 use std::fmt::{self, Display};
 use std::io;
 
-use super::{Decoder, Packet, Payload};
-use crate::wire::Header;
+use super::decoder::Decoder;
+use super::frame::Packet;
+use super::receiver::Receiver;
 
 /// Takes a transport's arrivals during [`poll`](super::Transport::poll).
 ///
@@ -15,46 +16,16 @@ pub struct Inbox<'a> {
     receiver: &'a mut dyn Receiver,
 }
 
-/// What is behind an [`Inbox`]. Every frame is first admitted. Then it is either delivered whole,
-/// or claimed, passed on in pieces and finished.
-pub(crate) trait Receiver {
-    /// Checks a header before any memory is set aside. After `false`, the sender is ignored.
-    fn admit(&mut self, from: usize, header: &Header) -> bool;
-    /// Gives the payload back if it was not kept.
-    fn deliver(&mut self, from: usize, header: &Header, payload: Payload) -> Option<Payload>;
-    fn ended(&mut self, from: usize, why: &dyn Display);
-
-    /// Both steps for a frame that has come whole, in one dynamic call.
-    fn whole(&mut self, from: usize, header: &Header, payload: Payload) {
-        if self.admit(from, header) {
-            self.deliver(from, header, payload);
-        }
-    }
-
-    /// Whether a receive is waiting for this frame's payload.
-    fn claim(&mut self, _from: usize, _header: &Header) -> bool {
-        false
-    }
-    /// The rest of the buffer of the receive that claimed a frame, if bytes go there unchanged.
-    fn space(&mut self, _from: usize) -> Option<&mut [u8]> {
-        None
-    }
-    /// That many bytes were written to the start of the space.
-    fn filled(&mut self, _from: usize, _len: usize) {}
-    fn feed(&mut self, _from: usize, _bytes: &[u8]) {}
-    fn finish(&mut self, _from: usize) {}
-    /// Some more of a frame that nobody claimed has come, but not all of it.
-    fn buffering(&mut self, _from: usize, _header: &Header) {}
-}
-
 impl<'a> Inbox<'a> {
     /// A packet that rank `from` sent.
     #[inline]
     pub fn packet(&mut self, from: usize, packet: Packet) {
-        self.receiver.whole(from, &packet.header, packet.payload);
+        self.receiver.packet(from, &packet.header, packet.payload);
     }
 
-    /// The next bytes of the frames that rank `from` sent, cut anywhere.
+    /// The next bytes of the frames that rank `from` sent, cut anywhere. A slice that holds whole
+    /// frames is the quickest.
+    #[inline]
     pub fn bytes(&mut self, from: usize, bytes: &[u8]) {
         self.decoder.bytes(self.receiver, from, bytes);
     }
@@ -71,6 +42,19 @@ impl<'a> Inbox<'a> {
     /// [`Lost`](crate::ErrorKind::Lost), and `why` is part of the error. Saying so twice is harmless.
     pub fn ended(&mut self, from: usize, why: impl Display) {
         self.receiver.ended(from, &why);
+    }
+
+    /// Some of what was queued for rank `dest` has moved on. A call that waits for a slow link to
+    /// become [`flushed`](super::Transport::flushed) then starts its timeout again.
+    pub fn sending(&mut self, dest: usize) {
+        self.receiver.sending(dest);
+    }
+
+    /// False once the call that polls has all its messages. A transport that can leave frames
+    /// where they are for the next poll may then stop, which saves copying them aside.
+    #[inline]
+    pub fn wants_more(&self) -> bool {
+        self.receiver.wants_more()
     }
 
     #[inline]

@@ -8,136 +8,26 @@ mod decoder;
 mod frame;
 mod inbox;
 #[allow(unsafe_code)]
-mod parcel;
+mod lending;
+mod link;
 mod payload;
+mod receiver;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use bare::{Bare, Event};
 pub(crate) use decoder::Decoder;
 pub use frame::{Frame, Packet};
 pub use inbox::Inbox;
-pub(crate) use inbox::Receiver;
-pub(crate) use parcel::{Loans, Pool};
+pub(crate) use lending::{Loans, Pool};
+pub use link::Transport;
 pub(crate) use payload::Payload;
+pub(crate) use receiver::Receiver;
 
-use crate::Result;
 pub use crate::wire::codec;
-
-/// A wait that stands for no limit. It is a century, which can still be added to an [`Instant`].
-pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// The version of the frames' format, for a transport's handshake to compare.
 pub const WIRE_VERSION: u32 = crate::wire::VERSION;
 
-/// One rank's links to all the others.
-///
-/// Frames from one rank to another arrive once, whole and in order, until the link ends. A
-/// transport over channels moves the [`Packet`] of [`Frame::detach`] to [`Inbox::packet`]. One
-/// over byte streams moves [`Frame::bytes`] to [`Inbox::read`] or [`Inbox::bytes`].
-///
-/// The engine bounds what it has under way to each peer, so a transport's queues need no bound of
-/// their own. It also spins before it sleeps, so a transport need not.
-pub trait Transport: Send {
-    /// This rank, below [`size`](Self::size). It never changes.
-    fn rank(&self) -> usize;
-
-    /// The number of ranks. It never changes.
-    fn size(&self) -> usize;
-
-    /// Sends a frame to another rank, never to this one. It must not wait: what cannot go now is
-    /// queued. A link that has ended discards the frame.
-    fn send(&mut self, dest: usize, frame: Frame<'_>);
-
-    /// Hands what has arrived to `inbox`, and moves queued frames on.
-    ///
-    /// If there is nothing to do it sleeps for up to `wait`, which is often zero and at most a
-    /// few seconds. It must return as soon as something arrives or a destination becomes
-    /// [`flushed`](Self::flushed), and may return early. When a peer's transport is dropped unclosed
-    /// or its process dies, it calls [`Inbox::ended`] after that peer's last frame.
-    ///
-    /// An error fails the world.
-    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()>;
-
-    /// Whether all that was sent to `dest` will arrive without further calls, or the link has
-    /// ended. A send does not return before this is true.
-    fn flushed(&self, _dest: usize) -> bool {
-        true
-    }
-
-    /// Whether the next frame of a long message to `dest` could go now without being queued. While
-    /// it is false the engine polls, and holds that frame back, which saves the transport a copy.
-    ///
-    /// It must become true again whatever the receiver's program does, and
-    /// [`poll`](Self::poll) must return when it does.
-    fn has_room(&self, dest: usize) -> bool {
-        self.flushed(dest)
-    }
-
-    /// A number that the ranks of this rank's machine share, and that no other rank has. Long
-    /// collectives use it to send less between machines. `None` says that it is not known.
-    fn host(&self) -> Option<u64> {
-        None
-    }
-
-    /// Whether other ranks still need this one to pass their frames on. While they do, a rank that
-    /// closes keeps polling.
-    fn relaying(&self) -> bool {
-        false
-    }
-
-    /// Ends the links without losing what was sent, and gives up once nothing has moved for
-    /// `wait`. Nothing is called afterwards.
-    fn close(&mut self, _wait: Duration) -> Result<()> {
-        Ok(())
-    }
-
-    /// The engine's clock, so that a simulation can own it. It must advance while a rank polls.
-    fn now(&self) -> Instant {
-        Instant::now()
-    }
-}
-
-// A method that the trait gains must be forwarded too, or its default would hide the inner one.
-#[deny(clippy::missing_trait_methods)]
-impl<T: Transport + ?Sized> Transport for Box<T> {
-    fn rank(&self) -> usize {
-        (**self).rank()
-    }
-
-    fn size(&self) -> usize {
-        (**self).size()
-    }
-
-    fn send(&mut self, dest: usize, frame: Frame<'_>) {
-        (**self).send(dest, frame);
-    }
-
-    fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
-        (**self).poll(inbox, wait)
-    }
-
-    fn flushed(&self, dest: usize) -> bool {
-        (**self).flushed(dest)
-    }
-
-    fn has_room(&self, dest: usize) -> bool {
-        (**self).has_room(dest)
-    }
-
-    fn host(&self) -> Option<u64> {
-        (**self).host()
-    }
-
-    fn relaying(&self) -> bool {
-        (**self).relaying()
-    }
-
-    fn close(&mut self, wait: Duration) -> Result<()> {
-        (**self).close(wait)
-    }
-
-    fn now(&self) -> Instant {
-        (**self).now()
-    }
-}
+/// A wait that stands for no limit. It is a century, which can still be added to an `Instant`.
+pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

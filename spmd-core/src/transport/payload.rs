@@ -1,22 +1,27 @@
 //! The bytes of a frame that has left its sender's hands.
 
-use super::parcel::Parcel;
+use super::lending::{Pool, Shared};
 
-/// Fits three numbers and a `Hello`, in no more room than a `Vec` and the enum's tag take anyway.
+/// Up to three numbers travel inside the packet, which saves them a buffer from the pool.
 const INLINE_WORDS: usize = 3;
 
 pub(crate) enum Payload {
     /// Words, because a packet is moved several times, and bytes at odd offsets stall each move.
-    Inline { len: u32, words: [u64; INLINE_WORDS] },
-    /// From another thread.
-    Parcel(Parcel),
-    /// From a byte stream, or from this rank itself.
-    Owned(Vec<u8>),
+    Inline {
+        len: u32,
+        words: [u64; INLINE_WORDS],
+    },
+    Shared(Shared),
 }
 
 impl Payload {
     #[inline]
-    pub(crate) fn inline(source: &[u8]) -> Option<Self> {
+    pub(crate) fn copy(bytes: &[u8], pool: &mut Pool) -> Self {
+        Self::inline(bytes).unwrap_or_else(|| Self::Shared(pool.copy(bytes)))
+    }
+
+    #[inline]
+    fn inline(source: &[u8]) -> Option<Self> {
         let mut words = [0; INLINE_WORDS];
         match source.len() {
             // The commonest lengths need no call to copy.
@@ -31,8 +36,7 @@ impl Payload {
     pub(crate) fn read<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> R {
         match self {
             Self::Inline { len, words } => reader(&bytemuck::bytes_of(words)[..*len as usize]),
-            Self::Parcel(parcel) => parcel.read(reader),
-            Self::Owned(bytes) => reader(bytes),
+            Self::Shared(shared) => shared.read(reader),
         }
     }
 }

@@ -78,7 +78,6 @@ impl<'a> Reader<'a> {
     }
 
     /// As [`text`](Self::text), but line breaks stay.
-    #[allow(dead_code)]
     pub(crate) fn lines(&mut self, limit: usize) -> Option<String> {
         let lines: Vec<_> = self.raw_text(limit)?.split('\n').map(escape).collect();
         Some(truncate(&lines.join("\n"), limit).into())

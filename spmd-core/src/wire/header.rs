@@ -2,11 +2,22 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{SEGMENT, Signature, WINDOW};
+use super::signature::Signature;
 
 pub(crate) const HEADER: usize = size_of::<Header>();
 
 static_assertions::const_assert_eq!(HEADER, 64);
+
+/// The payload of every frame of a message but its last. It fits a core's second-level cache, and
+/// lets a socket's reader start while the writer is still at work.
+pub(crate) const SEGMENT: usize = 256 << 10;
+
+/// How far collectives, and granted messages, may each run ahead of their receiver. It keeps a
+/// 10 Gbit/s link full over a round trip of 1.6 ms.
+pub(crate) const WINDOW: u64 = 2 << 20;
+
+/// What a frame costs of a window besides its payload, so that empty ones count.
+pub(crate) const FRAME_COST: u64 = 512;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -14,28 +25,29 @@ pub(crate) struct Header {
     kind: u8,
     /// Which of the sender's announced source locations made a collective call, or 0.
     pub(crate) site: u8,
-    /// Rides on every frame, so that ranks that talk both ways need no `Credit` frames.
-    pub(crate) refund: Refund,
+    /// Credit rides on other frames, so that ranks that talk both ways need no `Credit` frames.
+    pub(crate) credit: Credit,
     /// Bytes of payload in this frame.
     pub(crate) len: u32,
-    /// Bytes in the whole message. In a `Grant`, how many of them the sender may have sent.
+    /// Bytes in the whole message. In a `Credit`, what is returned of the granted messages' window.
+    /// In a `Goodbye`, how many collectives of the whole world the sender has begun.
     pub(crate) total: u64,
     pub(crate) signature: Signature,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// A segment of a message, paid for with credit.
+    /// A segment of a message that was paid for with credit, or of a collective.
     Data = 1,
-    /// A segment of a message that a waiting receive has asked for.
+    /// A segment of a message that a posted receive has asked for.
     Granted,
-    /// The header of a message for which the sender has no credit.
+    /// The header of a message for which the sender has no credit. The receiver holds it.
     Offer,
     /// Asks for an offered message.
     Grant,
-    /// Nothing but the refund.
+    /// Nothing but returned credit.
     Credit,
-    /// The sender's [`Limits`]. The first frame.
+    /// The sender's limits and host. The first frame.
     Hello,
     /// A source location, which later headers name by its number.
     Site,
@@ -49,14 +61,26 @@ pub(crate) enum Kind {
     Goodbye,
     /// The world has failed, and why. The last frame.
     Failure,
+    /// An offer beyond the number that a receiver holds. It is dropped unless it is wanted at once.
+    ExtraOffer,
+    /// Asks the receiver to repeat an extra offer in this group: with `count` 1, one with this tag.
+    Want,
+    /// The sender has no extra offers left, so it needs no more `Want` frames.
+    Drained,
+    /// Asks for a `Pong`, which proves that all earlier frames have arrived.
+    Ping,
+    Pong,
+    /// The sender is about to warn of a long wait, or with `total` 1, has warned.
+    Warning,
 }
 
-/// Credit that a receiver gives back for what it has taken.
+/// What a receiver gives back of its limits, for what its program has taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, packed(2))]
-pub(crate) struct Refund {
+pub(crate) struct Credit {
     pub(crate) messages: u16,
     pub(crate) bytes: u32,
+    /// Of the window for collectives.
     pub(crate) window: u32,
 }
 
@@ -83,9 +107,9 @@ impl Header {
     #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 12] = [
+        const KINDS: [Kind; 18] = [
             Data, Granted, Offer, Grant, Credit, Hello, Site, Query, Report, Moving, Goodbye,
-            Failure,
+            Failure, ExtraOffer, Want, Drained, Ping, Pong, Warning,
         ];
         KINDS.get(usize::from(self.kind.wrapping_sub(1))).copied()
     }
@@ -100,17 +124,24 @@ impl Header {
         self.is(Kind::Data) || self.is(Kind::Granted)
     }
 
-    /// Whether the frame can end a wait. Deadlock detection counts these, and no others.
+    #[inline]
+    pub(crate) fn is_offer(&self) -> bool {
+        self.is(Kind::Offer) || self.is(Kind::ExtraOffer)
+    }
+
+    /// Whether the frame can end a wait, or cause one that can. The proof of a deadlock counts these.
     #[inline]
     pub(crate) fn can_unblock(&self) -> bool {
-        self.kind <= Kind::Credit as u8
+        use Kind::{Failure, Goodbye, Hello, Moving, Query, Report, Site, Warning};
+        let passive = [Hello, Site, Query, Report, Moving, Goodbye, Failure, Warning];
+        !passive.iter().any(|&kind| self.is(kind))
     }
 }
 
 impl Limits {
     pub(crate) fn in_flight(&self) -> u64 {
         let frames = self.pending.saturating_add(self.pending_bytes / SEGMENT as u64);
-        // One window each for collectives, for a granted message, and for notices.
+        // One window each for collectives, for granted messages, and for control frames.
         let headers = frames.saturating_mul(HEADER as u64);
         self.pending_bytes.saturating_add(headers).saturating_add(3 * WINDOW)
     }

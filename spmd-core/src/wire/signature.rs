@@ -15,15 +15,19 @@ pub(crate) struct Signature {
     pub(crate) group: u64,
     /// Elements in a collective's buffer, where ranks must agree on that.
     pub(crate) count: u64,
-    /// How many collectives the group has begun. In an `Offer` or `Grant`, the offer's number.
+    /// A collective's number in its group, from 1. In an offer or a `Grant`, the offer's number.
     pub(crate) sequence: u64,
     /// A message's tag, or a collective's root as a rank of the whole world.
     pub(crate) tag: u32,
     pub(crate) element: Element,
     /// A [`Collective`], or 0.
-    pub(crate) collective: u16,
-    pub(crate) op: u16,
-    pub(crate) padding: u32,
+    pub(crate) collective: u8,
+    pub(crate) op: u8,
+    /// In a group's collective: the low bits of how many collectives of the whole world the sender
+    /// had begun. Ranks need not agree on it. It tells a skipped call from an early departure.
+    pub(crate) world_sequence: u16,
+    /// In strict mode, hashes of a collective's source line and of the element's name. Else 0.
+    pub(crate) fingerprint: [u16; 2],
 }
 
 /// A class of type in the top four bits, and its size in the rest.
@@ -31,29 +35,15 @@ pub(crate) struct Signature {
 #[repr(transparent)]
 pub(crate) struct Element(u32);
 
+/// Whose data a rank needs before it can finish a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "serde"), allow(dead_code))]
-pub(crate) enum Collective {
-    // Up to `AllGatherValue`, no rank finishes before it has heard from all, through others or not.
-    Barrier = 1,
-    AllReduce,
-    ReduceScatter,
-    AllGather,
-    AllGatherInto,
-    AllToAll,
-    AllToAllInto,
-    ExactSum,
-    Split,
-    AllGatherValue,
-    // From `Broadcast` on, they have a root.
-    Scan,
-    ExclusiveScan,
-    Broadcast,
-    Reduce,
-    Gather,
-    Scatter,
-    BroadcastValue,
-    GatherValue,
+pub(crate) enum Flow {
+    /// Every rank needs all the others.
+    All,
+    FromRoot,
+    ToRoot,
+    /// A rank needs those below it.
+    Prefix,
 }
 
 /// How much of the elements a collective's signature describes.
@@ -63,27 +53,54 @@ enum Shows {
     Count,
 }
 
-/// In the order of [`Collective`].
-const COLLECTIVES: [(&str, Shows); 18] = [
-    ("barrier", Shows::Nothing),
-    ("all_reduce", Shows::Count),
-    ("reduce_scatter", Shows::Count),
-    ("all_gather", Shows::Type),
-    ("all_gather_into", Shows::Count),
-    ("all_to_all", Shows::Type),
-    ("all_to_all_into", Shows::Count),
-    ("exact_sum", Shows::Nothing),
-    ("split", Shows::Nothing),
-    ("all_gather_value", Shows::Nothing),
-    ("scan", Shows::Count),
-    ("exclusive_scan", Shows::Count),
-    ("broadcast", Shows::Count),
-    ("reduce", Shows::Count),
-    ("gather", Shows::Type),
-    ("scatter", Shows::Type),
-    ("broadcast_value", Shows::Nothing),
-    ("gather_value", Shows::Nothing),
-];
+macro_rules! collectives {
+    ($($variant:ident: $name:literal, $flow:ident, $shows:ident;)*) => {
+        /// A collective travels as its place in this list, counted from 1.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+        pub(crate) enum Collective {
+            $($variant),*
+        }
+
+        const COLLECTIVES: &[(&str, Flow, Shows)] = &[$(($name, Flow::$flow, Shows::$shows)),*];
+    };
+}
+
+collectives! {
+    Barrier: "barrier", All, Nothing;
+    AllReduce: "all_reduce", All, Count;
+    ReduceScatter: "reduce_scatter", All, Count;
+    AllGather: "all_gather", All, Type;
+    AllGatherInto: "all_gather_into", All, Count;
+    AllToAll: "all_to_all", All, Type;
+    AllToAllInto: "all_to_all_into", All, Count;
+    ExactSum: "exact_sum", All, Nothing;
+    Split: "split", All, Nothing;
+    AllGatherValue: "all_gather_value", All, Nothing;
+    Scan: "scan", Prefix, Count;
+    ExclusiveScan: "exclusive_scan", Prefix, Count;
+    Broadcast: "broadcast", FromRoot, Count;
+    Reduce: "reduce", ToRoot, Count;
+    Gather: "gather", ToRoot, Type;
+    Scatter: "scatter", FromRoot, Type;
+    BroadcastValue: "broadcast_value", FromRoot, Nothing;
+    GatherValue: "gather_value", ToRoot, Nothing;
+    ReduceScatterInPlace: "reduce_scatter_in_place", All, Count;
+    AllGatherInPlace: "all_gather_in_place", All, Count;
+    BroadcastVec: "broadcast_vec", FromRoot, Type;
+    GatherParts: "gather_parts", ToRoot, Type;
+    AllGatherParts: "all_gather_parts", All, Type;
+    AllToAllParts: "all_to_all_parts", All, Type;
+    Any: "any", All, Nothing;
+    All: "all", All, Nothing;
+}
+
+impl Collective {
+    #[inline]
+    pub(crate) fn code(self) -> u8 {
+        self as u8 + 1
+    }
+}
 
 impl Signature {
     #[inline]
@@ -96,19 +113,43 @@ impl Signature {
         self.collective != 0
     }
 
+    #[inline]
+    pub(crate) fn flow(&self) -> Option<Flow> {
+        self.entry().map(|&(_, flow, _)| flow)
+    }
+
     /// Whether a rank that finishes this collective knows that every rank made the same call.
     #[inline]
     pub(crate) fn is_unanimous(&self) -> bool {
-        (Collective::Barrier as u16..=Collective::AllGatherValue as u16).contains(&self.collective)
+        self.flow() == Some(Flow::All)
     }
 
     #[inline]
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        self.element.agrees_with(other.element) && *self == Self { element: self.element, ..*other }
+        bytemuck::bytes_of(self) == bytemuck::bytes_of(other) || self.agrees_in_part(other)
+    }
+
+    /// Ranks need not agree on every field of a point-to-point message, only on its element.
+    #[inline]
+    pub(crate) fn has_element_of(&self, other: &Self) -> bool {
+        self.element.agrees_with(other.element) && self.has_fingerprint_of(other)
+    }
+
+    /// Only ranks that are both strict compare fingerprints.
+    #[inline]
+    pub(crate) fn has_fingerprint_of(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.fingerprint, other.fingerprint);
+        ours == theirs || ours == [0; 2] || theirs == [0; 2]
+    }
+
+    fn agrees_in_part(&self, other: &Self) -> bool {
+        let Self { element, world_sequence, fingerprint, .. } = *self;
+        self.has_element_of(other)
+            && *self == Self { element, world_sequence, fingerprint, ..*other }
     }
 
     /// Whether two collectives hold the same place in the same group's order.
-    pub(crate) fn same_turn(&self, other: &Self) -> bool {
+    pub(crate) fn same_place(&self, other: &Self) -> bool {
         (self.group, self.sequence) == (other.group, other.sequence)
     }
 
@@ -116,18 +157,30 @@ impl Signature {
     pub(crate) fn is_after(&self, other: &Self) -> bool {
         self.group == other.group && self.sequence > other.sequence
     }
+
+    /// Whether a rank that has begun this many collectives of the whole world has gone past this one.
+    pub(crate) fn is_before_world(&self, begun: u64) -> bool {
+        match self.group {
+            WHOLE_WORLD => begun >= self.sequence,
+            _ => (begun as u16).wrapping_sub(self.world_sequence) as i16 > 0,
+        }
+    }
+
+    #[inline]
+    fn entry(&self) -> Option<&'static (&'static str, Flow, Shows)> {
+        COLLECTIVES.get(usize::from(self.collective).wrapping_sub(1))
+    }
 }
 
 /// Describes a collective, as in `reduce(root 2, Sum) on 1000 f64`.
 impl Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((name, shows)) = COLLECTIVES.get(usize::from(self.collective.wrapping_sub(1)))
-        else {
+        let Some((name, flow, shows)) = self.entry() else {
             return f.write_str("an unknown collective");
         };
-        let rooted = self.collective >= Collective::Broadcast as u16;
+        let rooted = matches!(flow, Flow::FromRoot | Flow::ToRoot);
         let root = rooted.then(|| format!("root {}", self.tag));
-        let op = (self.op != 0).then(|| crate::op::name(self.op as u8));
+        let op = (self.op != 0).then(|| crate::op::name(self.op));
         let arguments: Vec<_> = root.into_iter().chain(op).collect();
         f.write_str(name)?;
         if !arguments.is_empty() {

@@ -1,11 +1,16 @@
 //! Point-to-point calls.
 
-use bytemuck::{Pod, cast_slice};
+use std::time::Duration;
 
-use super::{Scope, World};
-use crate::engine::{Call, Incoming, Outgoing, Pattern, Sink};
-use crate::wire::Element;
-use crate::{Error, Result, Transport};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::terms::{Terms, resolve, source_in};
+use super::{World, run};
+use crate::driver::{self, Awaited, Driver, Gate, Incoming, Outgoing, Patience, Target};
+use crate::error::Result;
+use crate::group::Group;
+use crate::proto::{Append, Call, Length, Method, Pattern};
+use crate::transport::Transport;
 
 /// A message that is waiting to be received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +54,11 @@ impl<T: Transport> World<T> {
     /// assert_eq!(world.recv::<f64>(other, 7)?, [1.5, 2.5]);
     /// # Ok(()) }).unwrap();
     /// ```
-    #[doc(alias = "MPI_Send", alias = "MPI_Bsend", alias = "MPI_Isend")]
+    #[doc(alias = "MPI_Send", alias = "MPI_Bsend")]
     #[track_caller]
     pub fn send<E: Pod>(&mut self, dest: usize, tag: u32, data: &[E]) -> Result<()> {
-        self.call("send", tag, Element::of::<E>(), |call, scope| {
-            send(call, scope, dest, cast_slice(data))
+        self.call(Terms::of(&Method::Tagged("send"), tag).element::<E>(), |driver, call| {
+            send(driver, call, dest, cast_slice(data))
         })
     }
 
@@ -61,9 +66,8 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Recv")]
     #[track_caller]
     pub fn recv<E: Pod>(&mut self, source: usize, tag: u32) -> Result<Vec<E>> {
-        self.call("recv", tag, Element::of::<E>(), |call, scope| {
-            let source = scope.resolve(call, "source", source)?;
-            recv(call, source)
+        self.call(Terms::of(&Method::Tagged("recv"), tag).element::<E>(), |driver, call| {
+            Ok(recv(driver, call, Some(resolve(call, "source", source)?))?.1)
         })
     }
 
@@ -75,10 +79,9 @@ impl<T: Transport> World<T> {
         tag: u32,
         buffer: &mut [E],
     ) -> Result<usize> {
-        self.call("recv_into", tag, Element::of::<E>(), |call, scope| {
-            let mut message = Incoming::into_slice(scope.resolve(call, "source", source)?, buffer);
-            call.recv(&mut message)?;
-            Ok(message.outcome()? / size_of::<E>())
+        self.call(Terms::of(&Method::Tagged("recv_into"), tag).element::<E>(), |driver, call| {
+            let mut message = into_slice(resolve(call, "source", source)?, buffer);
+            Ok(driver::recv(driver, call, &mut message, &mut ())?.1 / size_of::<E>())
         })
     }
 
@@ -90,9 +93,9 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_ANY_SOURCE")]
     #[track_caller]
     pub fn recv_any<E: Pod>(&mut self, tag: u32) -> Result<(usize, Vec<E>)> {
-        self.call("recv_any", tag, Element::of::<E>(), |call, scope| {
-            let Status { source, .. } = wait_for(call, scope, None, Some(tag))?;
-            Ok((source, recv(call, scope.member(source))?))
+        self.call(Terms::of(&Method::Tagged("recv_any"), tag).element::<E>(), |driver, call| {
+            let (source, elements) = recv(driver, call, None)?;
+            Ok((source_in(driver, call.1, source)?, elements))
         })
     }
 
@@ -102,18 +105,33 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Probe", alias = "MPI_ANY_TAG")]
     #[track_caller]
     pub fn probe(&mut self, source: Option<usize>, tag: Option<u32>) -> Result<Status> {
-        self.call("probe", tag.unwrap_or_default(), Element::BYTE, |call, scope| {
-            wait_for(call, scope, source, tag)
-        })
+        loop {
+            if let Some(status) =
+                self.look(&Method::Named("probe"), source, tag, Patience::Unlimited)?
+            {
+                return Ok(status);
+            }
+        }
     }
 
-    /// As [`probe`](Self::probe), but it never waits.
+    /// As [`probe`](Self::probe), but it never waits. It too returns
+    /// [`Left`](crate::ErrorKind::Left) once every rank that could send such a message has left.
     #[doc(alias = "MPI_Iprobe")]
     #[track_caller]
     pub fn try_probe(&mut self, source: Option<usize>, tag: Option<u32>) -> Result<Option<Status>> {
-        self.call("try_probe", 0, Element::BYTE, |call, scope| {
-            look(call, scope, source, tag, false)
-        })
+        self.look(&Method::Named("try_probe"), source, tag, Patience::None)
+    }
+
+    /// As [`probe`](Self::probe), but it gives `None` if no such message has come within `limit`,
+    /// or none can. The world stays sound, and its own timeout does not apply.
+    #[track_caller]
+    pub fn probe_timeout(
+        &mut self,
+        source: Option<usize>,
+        tag: Option<u32>,
+        limit: Duration,
+    ) -> Result<Option<Status>> {
+        self.look(&Method::Named("probe_timeout"), source, tag, Patience::For(limit))
     }
 
     /// Sends and receives at once, so it works at any size however full the limits are. `None`
@@ -141,73 +159,94 @@ impl<T: Transport> World<T> {
         buffer: &mut [E],
     ) -> Result<usize> {
         let (dest, source) = (dest.into(), source.into());
-        self.call("send_recv", tag, Element::of::<E>(), |call, scope| {
-            let mut send =
-                dest.map(|dest| outgoing(call, scope, dest, cast_slice(data))).transpose()?;
-            let source = source.map(|source| scope.resolve(call, "source", source)).transpose();
-            let mut recv =
-                source.clone().ok().flatten().map(|source| Incoming::into_slice(source, buffer));
-            call.exchange(send.as_mut_slice(), recv.as_mut_slice())?;
-            source?;
-            Ok(recv.map_or(Ok(0), |recv| recv.outcome())? / size_of::<E>())
+        self.call(Terms::of(&Method::Tagged("send_recv"), tag).element::<E>(), |driver, call| {
+            let send =
+                dest.map(|dest| outgoing(driver, call, dest, cast_slice(data))).transpose()?;
+            let source = source.map(|source| resolve(call, "source", source)).transpose();
+            let recv = source.clone().ok().flatten().map(|source| into_slice(source, buffer));
+            let (_, bytes) = match (send, recv) {
+                (Some(send), Some(mut recv)) => {
+                    driver::swap(driver, call, send, &mut recv, &mut ())?
+                }
+                (None, Some(mut recv)) => driver::recv(driver, call, &mut recv, &mut ())?,
+                (Some(send), None) => driver::send(driver, call, send).map(|()| (0, 0))?,
+                (None, None) => {
+                    driver::exchange(driver, call, &[], &mut [], &mut ()).map(|()| (0, 0))?
+                }
+            };
+            source.map(|_| bytes / size_of::<E>())
         })
+    }
+
+    #[track_caller]
+    fn look(
+        &mut self,
+        method: &'static Method,
+        source: Option<usize>,
+        tag: Option<u32>,
+        patience: Patience,
+    ) -> Result<Option<Status>> {
+        run(
+            &mut *self.driver,
+            &self.group,
+            Terms::of(method, tag.unwrap_or_default()),
+            |driver, call| {
+                let source = source.map(|source| resolve(call, "source", source)).transpose()?;
+                let pattern = Pattern { group: call.1.id(), source, tag };
+                let Some(found) =
+                    driver::probe(driver, call, pattern, (patience, &mut self.polling))?
+                else {
+                    return Ok(None);
+                };
+                let source = source_in(driver, call.1, found.source)?;
+                Ok(Some(Status { source, tag: found.tag, bytes: found.bytes }))
+            },
+        )
     }
 }
 
-#[inline]
-pub(super) fn send(call: &mut Call<'_>, scope: &Scope, dest: usize, bytes: &[u8]) -> Result<()> {
-    let mut message = outgoing(call, scope, dest, bytes)?;
-    call.send(&mut message)
+#[inline(always)]
+pub(super) fn send(
+    driver: &mut Driver<'_>,
+    call: (&Call, &Group),
+    dest: usize,
+    bytes: &[u8],
+) -> Result<()> {
+    let message = outgoing(driver, call, dest, bytes)?;
+    driver::send(driver, call, message)
 }
 
-/// `source` is a rank of the whole world.
-pub(super) fn recv<E: Pod>(call: &mut Call<'_>, source: usize) -> Result<Vec<E>> {
+/// The source is a rank of the whole world, here and in the result.
+#[inline]
+pub(super) fn recv<E: Pod>(
+    driver: &mut Driver<'_>,
+    call: (&Call, &Group),
+    source: Option<usize>,
+) -> Result<(usize, Vec<E>)> {
     let mut elements = Vec::new();
-    let mut message = Incoming::at_most(source, Sink::Append(&mut elements), u64::MAX);
-    call.recv(&mut message)?;
-    message.outcome()?;
-    Ok(elements)
+    let target = Target::Append(&mut elements as &mut dyn Append);
+    let mut message = Incoming::new(source, target, Length::AtMost(u64::MAX));
+    let (source, _) = driver::recv(driver, call, &mut message, &mut ())?;
+    Ok((source, elements))
 }
 
-#[inline]
+#[inline(always)]
+fn into_slice<E: Pod>(source: usize, buffer: &mut [E]) -> Incoming<'_, dyn Append + '_> {
+    let length = Length::AtMost(size_of_val(buffer) as u64);
+    Incoming::new(Some(source), Target::Copy(cast_slice_mut(buffer), size_of::<E>()), length)
+}
+
+#[inline(always)]
 fn outgoing<'a>(
-    call: &mut Call<'_>,
-    scope: &Scope,
+    driver: &mut Driver<'_>,
+    call: (&Call, &Group),
     dest: usize,
     bytes: &'a [u8],
 ) -> Result<Outgoing<'a>> {
-    let dest = scope.resolve(call, "destination", dest)?;
-    call.check_length(dest, bytes.len())?;
+    let dest = resolve(call, "destination", dest)?;
+    if driver.engine().peers().is_starting(dest) {
+        Gate::new(call, Awaited::Limits(dest)).pass(driver)?;
+    }
+    driver.engine().check_length(call.0, dest, bytes.len())?;
     Ok(Outgoing::new(dest, bytes))
-}
-
-fn wait_for(
-    call: &mut Call<'_>,
-    scope: &Scope,
-    source: Option<usize>,
-    tag: Option<u32>,
-) -> Result<Status> {
-    loop {
-        if let Some(status) = look(call, scope, source, tag, true)? {
-            return Ok(status);
-        }
-    }
-}
-
-fn look(
-    call: &mut Call<'_>,
-    scope: &Scope,
-    source: Option<usize>,
-    tag: Option<u32>,
-    wait: bool,
-) -> Result<Option<Status>> {
-    let source = source.map(|source| scope.resolve(call, "source", source)).transpose()?;
-    let pattern = Pattern { group: scope.id(), members: scope.members(), source, tag };
-    let Some(found) = call.probe(&pattern, wait)? else { return Ok(None) };
-    match scope.local_rank(found.source) {
-        Some(source) => Ok(Some(Status { source, tag: found.tag, bytes: found.bytes })),
-        None => {
-            Err(call.fail(Error::protocol(found.source, "a message in a group that it is not in")))
-        }
-    }
 }

@@ -1,26 +1,31 @@
 //! The calls that a program makes. They check their arguments, turn elements into bytes and a
-//! group's ranks into the world's, and leave the rest to `engine` and `collective`.
+//! group's ranks into the world's, and leave the rest to `collective` and `driver`.
 
-mod group;
+mod groups;
 mod messages;
 mod movement;
+mod operator;
 mod reductions;
+mod terms;
 #[cfg(feature = "serde")]
 mod values;
 
 use std::fmt::{self, Display};
+use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
-pub use group::Group;
-pub(crate) use group::Scope;
 pub use messages::Status;
+use terms::Terms;
 
-use crate::collective::{Round, Scratch};
-use crate::engine::{Call, Engine, PeerLimits, Request};
-use crate::transport::Decoder;
-use crate::wire::{Collective, Element, MAX_RANKS, Signature};
-use crate::{Error, ErrorKind, Options, Result, Transport};
+use crate::collective::{Blocking, Context, Scratch, Shares};
+use crate::driver::{self, Driver, DriverOf, Wait};
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::Group;
+use crate::options::Options;
+use crate::proto::{Call, Combine, Method, Start};
+use crate::transport::Transport;
+use crate::wire::MAX_RANKS;
 
 /// One rank's handle on all the ranks of a program.
 ///
@@ -33,51 +38,60 @@ use crate::{Error, ErrorKind, Options, Result, Transport};
 /// Dropping a world [closes](Self::close) it. Dropping it during a panic fails it.
 #[doc(alias = "MPI_Comm", alias = "MPI_COMM_WORLD", alias = "Communicator")]
 pub struct World<T: Transport> {
-    transport: T,
-    engine: Box<Engine>,
-    decoder: Decoder,
-    scope: Scope,
+    driver: Box<DriverOf<T>>,
+    /// The whole world, or the group of the innermost `within`.
+    group: Group,
     scratch: Scratch,
-    closed: bool,
-}
-
-/// What ranks must agree on in a collective, besides its group and its turn.
-#[derive(Clone, Copy)]
-struct Terms {
-    kind: Collective,
-    element: Element,
-    count: usize,
-    op: u8,
-    root: Option<usize>,
+    /// The wait that calls such as `try_probe` are in while they find nothing.
+    polling: Wait,
 }
 
 impl<T: Transport> World<T> {
     /// A world over any transport. It does not wait for the other ranks.
     #[doc(alias = "MPI_Init", alias = "init_process_group")]
     pub fn new(transport: T, options: Options) -> Result<Self> {
-        Self::start(transport, &options, PeerLimits::Unknown)
+        Self::start(transport, &options, Start::Apart)
     }
 
     /// This rank's number, counted from 0. Inside [`within`](Self::within), its rank in the group.
     #[doc(alias = "MPI_Comm_rank", alias = "get_rank")]
     pub fn rank(&self) -> usize {
-        self.scope.rank()
+        self.group.rank()
     }
 
     /// The number of ranks. Inside [`within`](Self::within), the size of the group.
     #[doc(alias = "MPI_Comm_size", alias = "get_world_size")]
     pub fn size(&self) -> usize {
-        self.scope.size()
+        self.group.size()
+    }
+
+    /// This rank's number in the whole world, inside [`within`](Self::within) too. Errors name
+    /// ranks by these numbers.
+    pub fn world_rank(&self) -> usize {
+        self.driver.engine().rank()
+    }
+
+    /// This rank's part of `0..len`. The parts are in rank order, and the first `len % size` are
+    /// one longer than the rest.
+    ///
+    /// ```
+    /// # spmd::mem::launch(3, |world| {
+    /// assert_eq!(world.share(10), [0..4, 4..7, 7..10][world.rank()]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn share(&self, len: usize) -> Range<usize> {
+        Shares::of(len, 1, self.size()).range(self.rank())
     }
 
     /// Changes [`Options::timeout`]. Zero is refused, and does not fail the world.
     #[track_caller]
     pub fn set_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.call("set_timeout", 0, Element::BYTE, |call, _| {
-            Options::default().timeout(timeout).validate().map_err(|problem| call.invalid(problem))
-        })?;
-        self.engine.set_timeout(timeout);
-        Ok(())
+        self.call(Terms::of(&Method::Named("set_timeout"), 0), |driver, (call, _)| {
+            let checked = Options::default().timeout(timeout).validate();
+            checked.map_err(|problem| call.invalid(driver.engine().rank(), problem))?;
+            driver.set_timeout(timeout);
+            Ok(())
+        })
     }
 
     /// Fails the world on every rank, with [`Failed`](ErrorKind::Failed) and this reason. Returns
@@ -85,15 +99,17 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Abort")]
     #[track_caller]
     pub fn abort(&mut self, reason: impl Display) -> Error {
-        // An exchange of nothing polls once, and so finds a failure that is waiting to be read.
-        let news = self.call("abort", 0, Element::BYTE, |call, _| call.exchange(&mut [], &mut []));
-        if let Err(earlier) = news {
-            return earlier;
-        }
+        let news = self.call(Terms::of(&Method::Named("abort"), 0), |driver, _| {
+            // A failure may be waiting to be read.
+            driver.poll_once(&mut ());
+            driver.check()
+        });
         let (file, line) = (Location::caller().file(), Location::caller().line());
-        let error = self.fail(format_args!("aborted at {file}:{line}: {reason}"));
-        self.last_call("abort").end_links();
-        error
+        news.err().unwrap_or_else(|| {
+            let error = self.fail(format_args!("aborted at {file}:{line}: {reason}"));
+            driver::end_links(&mut *self.driver);
+            error
+        })
     }
 
     /// Delivers all that was sent, then tells the others that this rank has left. They carry on
@@ -104,15 +120,15 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Finalize", alias = "destroy_process_group")]
     #[track_caller]
     pub fn close(mut self) -> Result<()> {
-        self.leave("close")
+        self.leave(&Method::Named("close"))
     }
 
     /// Calls `observer` as soon as this rank learns of the world's failure, before any call returns
     /// it. A launcher can so hear whom to blame even if the program then exits at once.
     ///
-    /// The observer runs inside a call on this world, and must not block or panic.
+    /// Each call adds an observer. It runs inside a call on this world, and must not block or panic.
     pub fn on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
-        self.engine.on_failure(Box::new(observer));
+        self.driver.engine_mut().lifecycle_mut().observe(Box::new(observer));
     }
 
     /// The earlier name of [`on_failure`](Self::on_failure).
@@ -121,7 +137,7 @@ impl<T: Transport> World<T> {
         self.on_failure(observer);
     }
 
-    pub(crate) fn start(mut transport: T, options: &Options, known: PeerLimits) -> Result<Self> {
+    pub(crate) fn start(transport: T, options: &Options, start: Start) -> Result<Self> {
         options.validate()?;
         let (rank, size) = (transport.rank(), transport.size());
         if rank >= size || size > MAX_RANKS {
@@ -131,90 +147,84 @@ impl<T: Transport> World<T> {
             );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        let engine = Box::new(Engine::start(&mut transport, options, known));
-        let scope = Scope::whole_world(rank, size);
-        let (decoder, scratch) = Default::default();
-        Ok(Self { transport, engine, decoder, scope, scratch, closed: false })
+        let driver = Box::new(DriverOf::new(transport, options, start));
+        let (group, (scratch, polling)) =
+            (driver.engine().groups().world().clone(), Default::default());
+        Ok(Self { driver, group, scratch, polling })
     }
 
     /// `what` completes "rank 3 …".
     pub(crate) fn fail(&mut self, what: impl Display) -> Error {
-        self.engine.abort(&mut self.transport, what)
+        self.driver.engine_mut().abort(what)
     }
 
-    /// The world's failure, if a call has returned it to the program.
-    pub(crate) fn known_failure(&self) -> Option<Error> {
-        self.engine.failure().filter(|_| self.engine.has_told()).cloned()
-    }
-
-    #[track_caller]
-    pub(crate) fn leave(&mut self, name: &'static str) -> Result<()> {
-        self.closed = true;
-        self.last_call(name).close()
+    /// The world's failure, if a call has returned it to a program that has ended with this error.
+    pub(crate) fn known_failure(&mut self, ending: Option<&str>) -> Option<Error> {
+        let lifecycle = self.driver.engine_mut().lifecycle_mut();
+        ending.into_iter().for_each(|text| lifecycle.fail_if_passed_on(text));
+        lifecycle.told_failure().cloned()
     }
 
     #[track_caller]
-    fn last_call(&mut self, name: &'static str) -> Call<'_> {
-        let signature = Signature::of_message(self.scope.id(), 0, Element::BYTE);
-        let request = Request { signature, name, location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request)
+    pub(crate) fn leave(&mut self, method: &'static Method) -> Result<()> {
+        let call = Terms::of(method, 0).call(&self.driver, &self.group);
+        driver::close(&mut *self.driver, &call)
     }
 
-    /// Runs a point-to-point call.
-    #[inline]
+    /// Runs a call's work, unless the world has failed.
+    #[inline(always)]
     #[track_caller]
     fn call<R>(
         &mut self,
-        name: &'static str,
-        tag: u32,
-        element: Element,
-        work: impl FnOnce(&mut Call<'_>, &Scope) -> Result<R>,
+        terms: Terms,
+        work: impl FnOnce(&mut Driver<'_>, (&Call, &Group)) -> Result<R>,
     ) -> Result<R> {
-        let signature = Signature::of_message(self.scope.id(), tag, element);
-        let request = Request { signature, name, location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request)
-            .run(|call| work(call, &self.scope))
+        run(&mut *self.driver, &self.group, terms, work)
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn collective<R>(
         &mut self,
-        terms: Terms,
-        work: impl FnOnce(&mut Round<'_, '_>, &mut Scratch) -> Result<R>,
+        (terms, op): (Terms, &mut dyn Combine),
+        algorithm: impl FnOnce(&mut Context<'_, Blocking<'_>>, &mut Scratch) -> Result<R>,
     ) -> Result<R> {
-        let scope = &mut self.scope;
-        let root = terms.root.map_or(0, |root| scope.world_rank(root).unwrap_or(root));
-        let signature = Signature {
-            group: scope.id(),
-            count: terms.count as u64,
-            tag: root.try_into().unwrap_or(u32::MAX),
-            sequence: scope.next_turn(),
-            element: terms.element,
-            collective: terms.kind as u16,
-            op: terms.op.into(),
-            padding: 0,
-        };
-        let request = Request { signature, name: "", location: Location::caller() };
-        Call::begin(&mut self.engine, &mut self.transport, &mut self.decoder, request).run(|call| {
-            if let Some(root) = terms.root {
-                scope.resolve(call, "root", root)?;
-            }
-            work(&mut Round::new(call, scope), &mut self.scratch)
+        run(&mut *self.driver, &self.group, terms, |driver, call| {
+            terms.check_root(call)?;
+            driver.engine_mut().begin_collective(call.0);
+            let max_message = driver.engine().limits().message;
+            let mut exchange = Blocking::new(driver, op);
+            let result =
+                algorithm(&mut Context::new(&mut exchange, call, max_message), &mut self.scratch)?;
+            driver.finish_collective(call).map(|()| result)
         })
     }
 }
 
+#[inline(always)]
+#[track_caller]
+fn run<R>(
+    driver: &mut Driver<'_>,
+    group: &Group,
+    terms: Terms,
+    work: impl FnOnce(&mut Driver<'_>, (&Call, &Group)) -> Result<R>,
+) -> Result<R> {
+    let call = terms.call(driver, group);
+    let result = driver.enter().and_then(|()| work(driver, (&call, group)));
+    driver.exit();
+    result.map_err(|error| driver::report(driver, &call, error))
+}
+
 impl<T: Transport> Drop for World<T> {
     fn drop(&mut self) {
-        if self.closed {
+        if self.driver.engine().lifecycle().is_closed() {
             return;
         }
         if std::thread::panicking() {
             self.fail("panicked");
         }
         // The peers hear of any failure, and nobody here is left to tell.
-        let _ = self.leave("drop");
+        let _ = self.leave(&Method::Named("drop"));
     }
 }
 
@@ -223,22 +233,7 @@ impl<T: Transport> fmt::Debug for World<T> {
         f.debug_struct("World")
             .field("rank", &self.rank())
             .field("size", &self.size())
-            .field("failure", &self.engine.failure())
+            .field("failure", &self.driver.check().err())
             .finish_non_exhaustive()
-    }
-}
-
-impl Terms {
-    fn new(kind: Collective, element: Element) -> Self {
-        Self { kind, element, count: 0, op: 0, root: None }
-    }
-
-    /// For a collective whose buffer has the same length on every rank.
-    fn on<E: bytemuck::Pod>(kind: Collective, buffer: &[E]) -> Self {
-        Self { count: buffer.len(), ..Self::new(kind, Element::of::<E>()) }
-    }
-
-    fn root(self, root: usize) -> Self {
-        Self { root: Some(root), ..self }
     }
 }

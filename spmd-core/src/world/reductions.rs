@@ -1,17 +1,17 @@
 //! The collectives that combine elements. All follow the tree that `op` describes.
 
 use std::borrow::Borrow;
-use std::marker::PhantomData;
 
-use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::{Terms, World};
-use crate::collective::{ExactSum, Prefix};
-use crate::engine::{Combine, Side};
-use crate::op::Op;
-use crate::op::sealed::Inside;
-use crate::wire::{Collective, Element};
-use crate::{Result, Transport};
+use super::World;
+use super::operator::Operator;
+use super::terms::Terms;
+use crate::collective::{Blocks, ExactSum, Prefix, finish_now};
+use crate::error::Result;
+use crate::op::{BitAnd, BitOr, Op};
+use crate::transport::Transport;
+use crate::wire::Collective;
 
 impl<T: Transport> World<T> {
     /// Combines all ranks' buffers, place by place, into every rank's.
@@ -28,9 +28,9 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Allreduce")]
     #[track_caller]
     pub fn all_reduce<E: Pod>(&mut self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
-        let (terms, mut op) = typed(Collective::AllReduce, buffer, op);
-        self.collective(terms, |round, scratch| {
-            round.all_reduce(cast_slice_mut(buffer), &mut op, scratch)
+        let (terms, mut op) = Operator::of(Collective::AllReduce, buffer, op);
+        self.collective((terms, &mut op), |context, scratch| {
+            finish_now(context.all_reduce(cast_slice_mut(buffer), scratch))
         })
     }
 
@@ -45,9 +45,9 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Reduce")]
     #[track_caller]
     pub fn reduce<E: Pod>(&mut self, root: usize, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
-        let (terms, mut op) = typed(Collective::Reduce, buffer, op);
-        self.collective(terms.root(root), |round, scratch| {
-            round.reduce(root, cast_slice_mut(buffer), &mut op, scratch)
+        let (terms, mut op) = Operator::of(Collective::Reduce, buffer, op);
+        self.collective((terms.root(root), &mut op), |context, scratch| {
+            finish_now(context.reduce(root, cast_slice_mut(buffer), scratch))
         })
     }
 
@@ -61,10 +61,41 @@ impl<T: Transport> World<T> {
         output: &mut [E],
         op: impl Op<E>,
     ) -> Result<()> {
-        let (terms, mut op) = typed(Collective::ReduceScatter, input, op);
-        self.collective(terms, |round, scratch| {
-            round.check_blocks("input", input.len(), output.len())?;
-            round.reduce_scatter(cast_slice(input), cast_slice_mut(output), &mut op, scratch)
+        let (terms, mut op) = Operator::of(Collective::ReduceScatter, input, op);
+        self.collective((terms, &mut op), |context, scratch| {
+            context.check_blocks("input", input.len(), output.len())?;
+            finish_now(
+                context.reduce_scatter(
+                    Blocks::Apart(cast_slice(input), cast_slice_mut(output)),
+                    scratch,
+                ),
+            )
+        })
+    }
+
+    /// Combines all ranks' buffers, and leaves each rank its [`share`](Self::share) of the result,
+    /// in place. The rest of its buffer is then unspecified. The buffer may have any length, the
+    /// same on every rank.
+    ///
+    /// ```
+    /// # spmd::mem::launch(2, |world| {
+    /// use spmd::op::Sum;
+    ///
+    /// let mut gradient = [1.0; 5];
+    /// world.reduce_scatter_in_place(&mut gradient, Sum)?;
+    /// assert!(gradient[world.share(5)].iter().all(|&sum| sum == 2.0));
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[doc(alias = "MPI_Reduce_scatter")]
+    #[track_caller]
+    pub fn reduce_scatter_in_place<E: Pod>(
+        &mut self,
+        buffer: &mut [E],
+        op: impl Op<E>,
+    ) -> Result<()> {
+        let (terms, mut op) = Operator::of(Collective::ReduceScatterInPlace, buffer, op);
+        self.collective((terms, &mut op), |context, scratch| {
+            finish_now(context.reduce_scatter(Blocks::InPlace(cast_slice_mut(buffer)), scratch))
         })
     }
 
@@ -72,9 +103,9 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Scan")]
     #[track_caller]
     pub fn scan<E: Pod>(&mut self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
-        let (terms, mut op) = typed(Collective::Scan, buffer, op);
-        self.collective(terms, |round, scratch| {
-            round.scan(Prefix::Inclusive, cast_slice_mut(buffer), &mut op, scratch)
+        let (terms, mut op) = Operator::of(Collective::Scan, buffer, op);
+        self.collective((terms, &mut op), |context, scratch| {
+            finish_now(context.scan(Prefix::Inclusive, cast_slice_mut(buffer), scratch))
         })
     }
 
@@ -98,9 +129,9 @@ impl<T: Transport> World<T> {
         first: E,
         op: impl Op<E>,
     ) -> Result<()> {
-        let (terms, mut op) = typed(Collective::ExclusiveScan, buffer, op);
-        self.collective(terms, |round, scratch| {
-            round.scan(Prefix::Exclusive, cast_slice_mut(buffer), &mut op, scratch)
+        let (terms, mut op) = Operator::of(Collective::ExclusiveScan, buffer, op);
+        self.collective((terms, &mut op), |context, scratch| {
+            finish_now(context.scan(Prefix::Exclusive, cast_slice_mut(buffer), scratch))
         })?;
         if self.rank() == 0 {
             buffer.fill(first);
@@ -121,42 +152,34 @@ impl<T: Transport> World<T> {
     #[track_caller]
     pub fn exact_sum(&mut self, values: impl IntoIterator<Item: Borrow<f64>>) -> Result<f64> {
         let mut sum = ExactSum::of(values.into_iter().map(|value| *value.borrow()));
-        let mut add = Typed(i64::wrapping_add, PhantomData);
-        self.collective(Terms::new(Collective::ExactSum, Element::BYTE), |round, scratch| {
-            round.all_reduce(cast_slice_mut(sum.words()), &mut add, scratch)
-        })?;
+        let mut add = Operator::new(i64::wrapping_add);
+        self.collective(
+            (Terms::collective(Collective::ExactSum), &mut add),
+            |context, scratch| finish_now(context.all_reduce(cast_slice_mut(sum.words()), scratch)),
+        )?;
         Ok(sum.round())
     }
-}
 
-/// Gives the untyped algorithms an operator whose loop is compiled for its element type.
-struct Typed<E, O>(O, PhantomData<E>);
-
-fn typed<E: Pod, O: Op<E>>(kind: Collective, buffer: &[E], op: O) -> (Terms, Typed<E, O>) {
-    (Terms { op: O::CODE, ..Terms::on(kind, buffer) }, Typed(op, PhantomData))
-}
-
-impl<E: Pod, O: Op<E>> Combine for Typed<E, O> {
-    fn unit(&self) -> usize {
-        size_of::<E>()
+    /// Collective. Whether any rank passes `true`.
+    #[doc(alias = "MPI_LOR")]
+    #[track_caller]
+    pub fn any(&mut self, value: bool) -> Result<bool> {
+        self.vote(Collective::Any, value, BitOr)
     }
 
-    fn combine(&mut self, ours: &mut [u8], theirs: &[u8], side: Side) {
-        // Two loops with no branch inside, which compile to vector instructions.
-        match side {
-            Side::Left => zip_with(ours, theirs, |ours, theirs| self.0.apply(theirs, ours, Inside)),
-            Side::Right => {
-                zip_with(ours, theirs, |ours, theirs| self.0.apply(ours, theirs, Inside))
-            }
-        }
+    /// Collective. Whether every rank passes `true`.
+    #[doc(alias = "MPI_LAND")]
+    #[track_caller]
+    pub fn all(&mut self, value: bool) -> Result<bool> {
+        self.vote(Collective::All, value, BitAnd)
     }
-}
 
-#[inline(always)]
-fn zip_with<E: Pod>(ours: &mut [u8], theirs: &[u8], mut op: impl FnMut(E, E) -> E) {
-    let size = size_of::<E>();
-    for (ours, theirs) in ours.chunks_exact_mut(size).zip(theirs.chunks_exact(size)) {
-        let result = op(pod_read_unaligned(ours), pod_read_unaligned(theirs));
-        ours.copy_from_slice(bytes_of(&result));
+    #[track_caller]
+    fn vote(&mut self, kind: Collective, value: bool, op: impl Op<u8>) -> Result<bool> {
+        let mut votes = [u8::from(value)];
+        self.collective((Terms::collective(kind), &mut Operator::new(op)), |context, scratch| {
+            finish_now(context.all_reduce(&mut votes, scratch))
+        })?;
+        Ok(votes != [0])
     }
 }

@@ -3,12 +3,15 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Terms, World, messages};
-use crate::collective::Round;
-use crate::engine::Call;
+use super::terms::{Terms, resolve};
+use super::{World, messages};
+use crate::collective::{Ranks, finish_now};
+use crate::error::{Error, ErrorKind, Result};
+use crate::proto::{Call, Method};
+use crate::transport::Transport;
 use crate::transport::codec::escape;
-use crate::wire::{Collective, Element};
-use crate::{Error, ErrorKind, Result, Transport, value};
+use crate::value;
+use crate::wire::Collective;
 
 /// These need the feature `serde`. A value received as the type that was sent is the value that was
 /// sent. Another type may receive it if it can hold it, and is otherwise a
@@ -28,19 +31,20 @@ impl<T: Transport> World<T> {
         value: &V,
     ) -> Result<()> {
         let bytes = encode(value);
-        self.call("send_value", tag, Element::VALUE, |call, scope| {
-            let bytes = bytes.map_err(|problem| call.invalid(problem))?;
-            messages::send(call, scope, dest, &bytes)
+        self.call(Terms::of(&Method::Tagged("send_value"), tag).value(), |driver, call| {
+            let bytes = bytes.map_err(|problem| call.0.invalid(driver.engine().rank(), problem))?;
+            messages::send(driver, call, dest, &bytes)
         })
     }
 
     /// As [`recv`](Self::recv). A value of another type is refused, and can still be received.
     #[track_caller]
     pub fn recv_value<V: DeserializeOwned>(&mut self, source: usize, tag: u32) -> Result<V> {
-        self.call("recv_value", tag, Element::VALUE, |call, scope| {
-            let source = scope.resolve(call, "source", source)?;
-            let bytes = messages::recv(call, source)?;
-            decode(call, source, &bytes).inspect_err(|_| call.restore(source, bytes.clone()))
+        self.call(Terms::of(&Method::Tagged("recv_value"), tag).value(), |driver, call| {
+            let (source, bytes) =
+                messages::recv(driver, call, Some(resolve(call, "source", source)?))?;
+            let value = decode((driver.engine().rank(), call.0), source, &bytes);
+            value.inspect_err(|_| driver.restore(call.0, source, &bytes))
         })
     }
 
@@ -52,17 +56,17 @@ impl<T: Transport> World<T> {
         V: Serialize + DeserializeOwned,
     {
         let is_root = self.rank() == root;
-        let terms = Terms::new(Collective::BroadcastValue, Element::VALUE).root(root);
-        self.collective(terms, |round, _| {
+        let terms = Terms::collective(Collective::BroadcastValue).value().root(root);
+        self.collective((terms, &mut ()), |context, _| {
             let bytes = match value {
                 _ if !is_root => Ok(Vec::new()),
                 Some(value) => encode(&value),
                 None => Err("the root passed None; it must pass Some(value)".into()),
             };
-            let mut bytes = bytes.map_err(|problem| round.invalid(problem))?;
-            round.broadcast_vec(root, &mut bytes)?;
+            let mut bytes = bytes.map_err(|problem| context.invalid(problem))?;
+            finish_now(context.broadcast_vec(root, &mut bytes))?;
             // The root decodes too, so that all ranks have the same value if serde leaves some out.
-            decode(round.call(), round.member(root), &bytes)
+            decode(context.call(), context.member(root), &bytes)
         })
     }
 
@@ -74,10 +78,12 @@ impl<T: Transport> World<T> {
         V: Serialize + DeserializeOwned,
     {
         self.collective(
-            Terms::new(Collective::GatherValue, Element::VALUE).root(root),
-            |round, _| {
-                let bytes = encode(value).map_err(|problem| round.invalid(problem))?;
-                round.gather(root, &bytes)?.map(|parts| decode_all(round, &parts)).transpose()
+            (Terms::collective(Collective::GatherValue).value().root(root), &mut ()),
+            |context, _| {
+                let bytes = encode(value).map_err(|problem| context.invalid(problem))?;
+                finish_now(context.gather(root, &bytes, None))?
+                    .map(|parts| decode_all(context, &parts))
+                    .transpose()
             },
         )
     }
@@ -89,11 +95,14 @@ impl<T: Transport> World<T> {
     where
         V: Serialize + DeserializeOwned,
     {
-        self.collective(Terms::new(Collective::AllGatherValue, Element::VALUE), |round, _| {
-            let bytes = encode(value).map_err(|problem| round.invalid(problem))?;
-            let parts = round.all_gather(&bytes)?;
-            decode_all(round, &parts)
-        })
+        self.collective(
+            (Terms::collective(Collective::AllGatherValue).value(), &mut ()),
+            |context, _| {
+                let bytes = encode(value).map_err(|problem| context.invalid(problem))?;
+                let parts = finish_now(context.all_gather(&bytes, None))?;
+                decode_all(context, &parts)
+            },
+        )
     }
 }
 
@@ -101,7 +110,11 @@ fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>, String> {
     value::encode(value).map_err(|why| format!("the value does not serialise: {why}"))
 }
 
-fn decode<V: DeserializeOwned>(call: &Call<'_>, source: usize, bytes: &[u8]) -> Result<V> {
+fn decode<V: DeserializeOwned>(
+    (rank, call): (usize, &Call),
+    source: usize,
+    bytes: &[u8],
+) -> Result<V> {
     let why = match value::decode(bytes) {
         Ok(value) => return Ok(value),
         Err(why) => why.to_string(),
@@ -110,16 +123,15 @@ fn decode<V: DeserializeOwned>(call: &Call<'_>, source: usize, bytes: &[u8]) -> 
     let why = escape(&String::from_utf8_lossy(&why.as_bytes()[..why.len().min(500)]));
     let wanted = std::any::type_name::<V>();
     let message = format!(
-        "{}, but the value from rank {source} is no {wanted}: {why}; receive it as the type that was sent",
-        call.describe()
+        "rank {rank} called {call}, but the value from rank {source} is no {wanted}: {why}; receive it as the type that was sent"
     );
     Err(Error::new(ErrorKind::Mismatch, message))
 }
 
-fn decode_all<V: DeserializeOwned>(round: &Round<'_, '_>, parts: &[Vec<u8>]) -> Result<Vec<V>> {
+fn decode_all<V: DeserializeOwned>(context: &Ranks<'_>, parts: &[Vec<u8>]) -> Result<Vec<V>> {
     parts
         .iter()
         .enumerate()
-        .map(|(rank, part)| decode(round.call(), round.member(rank), part))
+        .map(|(rank, part)| decode(context.call(), context.member(rank), part))
         .collect()
 }

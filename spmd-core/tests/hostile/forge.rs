@@ -38,8 +38,8 @@ pub(crate) struct Signature {
     pub(crate) tag: u32,
     pub(crate) sequence: u64,
     pub(crate) element: u32,
-    pub(crate) collective: u16,
-    pub(crate) op: u16,
+    pub(crate) collective: u8,
+    pub(crate) op: u8,
 }
 
 impl Header {
@@ -86,7 +86,7 @@ impl Signature {
             &self.element.to_ne_bytes(),
             &self.collective.to_ne_bytes(),
             &self.op.to_ne_bytes(),
-            &[0; 4],
+            &[0; 6],
         ];
         fields.concat()
     }
@@ -95,7 +95,8 @@ impl Signature {
 /// A peer's first frame: its `max_message`, `max_pending` and `max_pending_bytes`.
 pub(crate) fn hello(limits: [u64; 3]) -> Vec<u8> {
     let header = Header { total: spmd_core::transport::WIRE_VERSION.into(), ..Header::new(HELLO) };
-    header.frame(limits.map(u64::to_ne_bytes).as_flattened())
+    let no_host = [0; 4];
+    header.frame(&[limits.map(u64::to_ne_bytes).as_flattened(), &no_host].concat())
 }
 
 /// `kind` is a place in `ErrorKind`, and `u32::MAX` is no culprit.
@@ -133,6 +134,8 @@ impl Report<'_> {
         out.extend(self.tallies.as_flattened().iter().flat_map(|count| count.to_ne_bytes()));
         out.extend(records(self.current));
         out.extend(records(self.earlier));
+        // No partners, needs or groups, and no leaver.
+        out.extend([0; 12].into_iter().chain([0xff; 4]));
         Header::new(REPORT).frame(&out)
     }
 }

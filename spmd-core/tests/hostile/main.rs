@@ -16,9 +16,9 @@ use script::Script;
 
 const GIB: u64 = 1 << 30;
 const LIMITS: [u64; 3] = [16 * GIB, 4096, 64 << 20];
-const BARRIER: u16 = 1;
-const ALL_GATHER: u16 = 4;
-const BROADCAST: u16 = 13;
+const BARRIER: u8 = 1;
+const ALL_GATHER: u8 = 4;
+const BROADCAST: u8 = 13;
 
 #[test]
 fn an_announced_length_allocates_nothing() {
@@ -222,7 +222,7 @@ fn start(size: usize, options: Options, frames: Vec<(usize, Vec<u8>)>) -> World<
 }
 
 /// An empty frame of a collective on bytes.
-fn collective(collective: u16, sequence: u64, root: u32) -> Header {
+fn collective(collective: u8, sequence: u64, root: u32) -> Header {
     let signature =
         Signature { collective, sequence, tag: root, element: U8, ..Default::default() };
     Header { signature, ..Header::new(DATA) }

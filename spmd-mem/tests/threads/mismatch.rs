@@ -144,7 +144,12 @@ fn a_mismatch_in_a_group_reaches_the_whole_world() {
         let (rank, half) = (world.rank(), world.split(world.rank() as u64 / 2, 0)?);
         world.within(&half, |half| half.all_reduce(&mut vec![0u8; rank / 3], Sum))
     });
-    assert_all(&errors, Mismatch, None, &["of a group", "rank 2 called", "rank 3 called"]);
+    assert_all(
+        &errors,
+        Mismatch,
+        None,
+        &["of group 1 (ranks 2, 3; split at", "rank 2 called", "rank 3 called"],
+    );
 }
 
 /// One rank makes one call and the rest another. The size and that rank vary from pair to pair.

@@ -159,4 +159,8 @@ impl Transport for Watched {
     fn now(&self) -> Instant {
         self.inner.as_ref().map_or_else(Instant::now, Transport::now)
     }
+
+    fn is_simulated(&self) -> bool {
+        self.inner.as_ref().is_some_and(Transport::is_simulated)
+    }
 }

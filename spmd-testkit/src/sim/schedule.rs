@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use spmd_core::transport::Frame;
+use spmd_core::transport::{FOREVER, Frame};
 use spmd_core::{Error, ErrorKind, Result};
 
 use super::network::{Item, Network, up_to};
@@ -21,8 +21,6 @@ use super::{Fault, Simulation};
 const NAPS: u32 = 10;
 /// How far the clock may run ahead of real time while a rank is away.
 const LEAD: Duration = Duration::from_millis(1);
-/// Far enough for any program, and near enough to be added to an `Instant`.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub(super) struct Scheduler {
     settings: Simulation,
@@ -92,7 +90,7 @@ impl Scheduler {
         let state =
             State { clock, turns: 0, network, ranks, faults, pace: None, first_overdue: None };
         Self {
-            settings: Simulation { max_time: settings.max_time.min(CENTURY), ..settings.clone() },
+            settings: Simulation { max_time: settings.max_time.min(FOREVER), ..settings.clone() },
             start: Instant::now(),
             state: Mutex::new(state),
             bells: (0..settings.size).map(|_| Condvar::new()).collect(),

@@ -1,6 +1,5 @@
 //! One rank's end of the simulated network.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -12,8 +11,6 @@ use spmd_core::{Result, Transport};
 use super::network::{Item, up_to};
 use super::schedule::{Pause, Scheduler};
 
-/// Longer than the engine spins and yields, so that one pause takes it through to its sleep.
-const SPIN: Duration = Duration::from_micros(500);
 /// A program that keeps polling gives up its turn once in this many polls, for a time that doubles
 /// every `DOUBLING` polls up to `LONGEST`. A short burst then costs little time on the clock, and
 /// an endless one few turns.
@@ -30,47 +27,21 @@ pub struct Sim {
     latency: Duration,
     /// Polls with no wait since this rank last sent, received or slept.
     idle_polls: u32,
-    /// Whether it has read the clock since its last poll.
-    just_looked: Cell<bool>,
-    /// Polls since it last read the clock.
-    blind_polls: u32,
-    /// Whether it has read the clock since it last sent or slept, which only a wait does.
-    is_waiting: bool,
 }
 
 impl Sim {
     pub(super) fn new(scheduler: Arc<Scheduler>, rank: usize) -> Self {
         let (rng, latency) = scheduler.temperament(rank);
-        Self {
-            scheduler,
-            rank,
-            rng,
-            latency,
-            idle_polls: 0,
-            just_looked: Cell::new(false),
-            blind_polls: 0,
-            is_waiting: false,
-        }
+        Self { scheduler, rank, rng, latency, idle_polls: 0 }
     }
 
     fn pause_for(&mut self, wait: Duration) -> Pause {
-        let looked = self.just_looked.take();
-        let has_spun = looked && self.is_waiting && self.blind_polls > 3;
-        if looked {
-            (self.blind_polls, self.is_waiting) = (0, true);
-        }
-        self.blind_polls = self.blind_polls.saturating_add(1);
         if !wait.is_zero() {
-            (self.idle_polls, self.is_waiting) = (0, false);
+            self.idle_polls = 0;
             return Pause::UpTo(wait);
-        }
-        if has_spun {
-            // The engine would yield next. No arrival may cut this short, or it still would.
-            return Pause::For(SPIN);
         }
         self.idle_polls = self.idle_polls.wrapping_add(1);
         match self.idle_polls {
-            _ if self.is_waiting && self.blind_polls == 3 => Pause::UpTo(SPIN),
             // As if the operating system had taken the core away.
             1 if self.rng.u8(..4) == 0 => Pause::For(up_to(&mut self.rng, self.latency)),
             polls if polls.is_multiple_of(BURST) => {
@@ -92,7 +63,7 @@ impl Transport for Sim {
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
-        (self.idle_polls, self.is_waiting) = (0, false);
+        self.idle_polls = 0;
         self.scheduler.send(self.rank, dest, frame);
     }
 
@@ -120,8 +91,11 @@ impl Transport for Sim {
     }
 
     fn now(&self) -> Instant {
-        self.just_looked.set(true);
         self.scheduler.now()
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
     }
 }
 

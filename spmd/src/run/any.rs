@@ -93,6 +93,10 @@ impl Transport for AnyTransport {
     fn now(&self) -> Instant {
         forward!(&self.0, transport => transport.now())
     }
+
+    fn is_simulated(&self) -> bool {
+        forward!(&self.0, transport => transport.is_simulated())
+    }
 }
 
 impl fmt::Debug for AnyTransport {

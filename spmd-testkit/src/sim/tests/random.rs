@@ -10,7 +10,7 @@ use fastrand::Rng;
 use spmd_core::{ErrorKind, LaunchError};
 
 use super::flaw::{Family, Flaw, FlawKind};
-use super::program::{Kind, Program, pick};
+use super::program::{Program, pick};
 use super::run::{Ending, Run};
 use super::watchdog;
 use crate::Simulation;
@@ -140,20 +140,11 @@ fn check_errors(
     let (kind, suspects) = flaw.verdict();
     let is_right =
         |culprit: Option<usize>| culprit.map_or(suspects.is_empty(), |c| suspects.contains(&c));
-    // `recv_any` cannot know that the rank which left was to send, so it waits for the others, and
-    // they for it.
-    let in_funnel = |ending: &Ending| {
-        run.program.steps.get(ending.finished_steps).is_some_and(|step| step.kind == Kind::Funnel)
-    };
-    let stuck_on_any = kind == ErrorKind::Left && endings.iter().any(in_funnel);
     for (rank, ending) in endings.iter().enumerate() {
         let is_exit = matches!(kind, ErrorKind::Failed | ErrorKind::Left) && flaw.ranks == [rank];
         match ending.error {
             None if is_exit || flaw.hurried => {}
             Some((found, culprit, _)) if found == kind && is_right(culprit) => {}
-            Some((ErrorKind::Deadlock | ErrorKind::PendingCap, ..)) if stuck_on_any => {
-                return Ok(());
-            }
             _ => return Err(format!("rank {rank} should end in {kind:?}, blaming {suspects:?}")),
         }
         if let FlawKind::Differs(other) = &flaw.kind {

@@ -1,0 +1,318 @@
+//! Moves frames between the engine and the transport, in both directions.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::backoff::{Backoff, Pace, Stage};
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::options::Options;
+use crate::proto::{Arrivals, Blocked, Call, Deadlines, Engine, OpId, Posted, SendOp, Start};
+use crate::transport::{Decoder, FOREVER, Frame, Inbox, Loans, Packet, Transport};
+use crate::wire::{Header, Hello};
+
+/// A rank's engine and its transport.
+pub(crate) struct DriverOf<T: ?Sized> {
+    engine: Engine,
+    decoder: Decoder,
+    backoff: Backoff,
+    /// Frames from this rank to itself, which obey the same limits as any others.
+    loopback: VecDeque<Packet>,
+    deadlines: Deadlines,
+    strict: bool,
+    /// Whether the current call has polled. Every call that moves messages does so at least once,
+    /// so that a rank that never waits still hears of failures.
+    polled: bool,
+    in_call: bool,
+    transport: T,
+}
+
+pub(crate) type Driver<'t> = DriverOf<dyn Transport + 't>;
+
+impl<T: Transport> DriverOf<T> {
+    pub(crate) fn new(transport: T, options: &Options, start: Start) -> Self {
+        let hello = Hello { limits: options.limits(), host: transport.host() };
+        let deadlines = Deadlines {
+            timeout: bound(options.get_timeout()),
+            warn_after: bound(options.get_warn_after()),
+        };
+        let mut driver = Self {
+            engine: Engine::new(transport.rank(), transport.size(), hello, start),
+            decoder: Decoder::default(),
+            backoff: Backoff::new(&transport),
+            loopback: VecDeque::new(),
+            deadlines,
+            strict: options.is_strict(),
+            polled: false,
+            in_call: false,
+            transport,
+        };
+        Driver::flush(&mut driver);
+        driver
+    }
+}
+
+impl<T: ?Sized> DriverOf<T> {
+    #[inline]
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// What the engine then wants to send waits for the next `flush` or `poll`.
+    #[inline]
+    pub(crate) fn engine_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    /// The world's failure, if it has failed.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.engine.lifecycle().check()
+    }
+
+    #[inline]
+    pub(crate) fn is_strict(&self) -> bool {
+        self.strict
+    }
+
+    pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.deadlines.timeout = bound(timeout);
+    }
+
+    /// Begins a call, unless the world has failed.
+    #[inline]
+    pub(crate) fn enter(&mut self) -> Result<()> {
+        self.polled = false;
+        // An operator or a transport that panicked has left its call half done.
+        if std::mem::replace(&mut self.in_call, true) {
+            self.engine.abort("panicked inside a call");
+        }
+        self.check()
+    }
+
+    #[inline]
+    pub(crate) fn exit(&mut self) {
+        self.in_call = false;
+    }
+}
+
+impl Driver<'_> {
+    pub(crate) fn now(&self) -> Instant {
+        self.transport.now()
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.transport.is_simulated()
+    }
+
+    /// Gives what has arrived to the posted receives and the engine. If nothing has, it sleeps for
+    /// up to `nap`.
+    #[inline(always)]
+    pub(crate) fn poll(&mut self, posted: &mut impl Posted, mut nap: Duration) {
+        if !self.loopback.is_empty() {
+            self.loop_back(posted);
+            nap = Duration::ZERO;
+        }
+        let mut arrivals = Arrivals::new(&mut self.engine, posted);
+        let polled = self.transport.poll(&mut Inbox::new(&mut self.decoder, &mut arrivals), nap);
+        arrivals.end();
+        if let Err(error) = polled {
+            self.transport_failed(error);
+        }
+        self.polled = true;
+        self.flush();
+    }
+
+    /// Polls without waiting, unless the current call has polled already.
+    #[inline(always)]
+    pub(crate) fn poll_once(&mut self, posted: &mut impl Posted) {
+        if !self.polled {
+            self.poll(posted, Duration::ZERO);
+        }
+    }
+
+    /// Ends a blocking collective whose steps are done.
+    #[inline]
+    pub(crate) fn finish_collective(&mut self, (call, group): (&Call, &Group)) -> Result<()> {
+        if !self.polled {
+            self.poll(&mut (), Duration::ZERO);
+            self.check()?;
+        }
+        self.engine.finish_collective(call, group)
+    }
+
+    /// Sends the control frames that have fallen due.
+    #[inline(always)]
+    pub(crate) fn flush(&mut self) {
+        if self.engine.has_control() {
+            self.send_control();
+        }
+    }
+
+    /// Sends as much of a message as can go now.
+    #[inline(always)]
+    pub(crate) fn push<'buf>(
+        &mut self,
+        id: OpId,
+        op: &mut SendOp,
+        bytes: &'buf [u8],
+        mut loans: Option<&mut Loans<'buf>>,
+    ) {
+        let dest = op.dest();
+        while !op.is_sent() && self.engine.lifecycle().is_sound() {
+            if self.engine.peers().has_left(dest) {
+                return self.engine.fail_for_leaver(op.call(), dest);
+            }
+            if op.segment().start > 0 && !self.has_room(dest) {
+                return;
+            }
+            let header = self.engine.next_segment(op, id);
+            self.flush();
+            let Some(header) = header else { return };
+            self.emit(dest, header, &bytes[op.segment()], loans.as_deref_mut());
+            self.engine.segment_sent(op);
+            self.flush();
+        }
+        if op.is_sent() && (self.is_flushed(dest) || self.engine.peers().has_left(dest)) {
+            op.flushed();
+        }
+    }
+
+    /// Sends a message of one frame that needs no waiting for credit. `None` if it is no such.
+    #[inline(always)]
+    pub(crate) fn push_at_once(&mut self, call: &Call, dest: usize, bytes: &[u8]) -> Option<()> {
+        let header = self.engine.only_segment(call, dest, bytes.len())?;
+        self.flush();
+        self.emit(dest, header, bytes, None);
+        Some(())
+    }
+
+    /// Whether all that was sent to `dest` will arrive without further calls.
+    #[inline]
+    pub(crate) fn is_flushed(&self, dest: usize) -> bool {
+        if dest == self.engine.rank() {
+            self.loopback.is_empty()
+        } else {
+            self.transport.flushed(dest)
+        }
+    }
+
+    /// Adds an unfinished send to what a call waits for.
+    pub(crate) fn describe_send(&self, op: &SendOp, blocked: &mut Blocked) {
+        let dest = op.dest();
+        blocked.on(dest);
+        if op.is_sent() || !self.is_flushed(dest) || !self.has_room(dest) {
+            blocked.transient();
+        } else if let Some(cap) = self.engine.sender().obstacle(op) {
+            blocked.held_by(dest, cap);
+        }
+    }
+
+    /// Whether a message of that length is worth lending to its receiver, in place of a copy.
+    #[inline]
+    pub(super) fn should_lend(&self, dest: usize, len: usize) -> bool {
+        len >= self.backoff.lend_from() && dest != self.engine.rank()
+    }
+
+    /// Gives receivers a moment to take `bytes` that were lent, and copies the rest.
+    pub(super) fn end_loans(&mut self, loans: &mut Loans<'_>, bytes: usize) {
+        self.backoff.await_loans(loans, bytes);
+        loans.finish(self.decoder.pool());
+    }
+
+    #[inline]
+    pub(super) fn pace(&mut self, stage: &mut Stage, moved: bool) -> Pace {
+        self.backoff.pace(stage, moved, &self.transport)
+    }
+
+    pub(super) fn deadlines(&self) -> Deadlines {
+        self.deadlines
+    }
+
+    pub(super) fn is_relaying(&self) -> bool {
+        self.transport.relaying()
+    }
+
+    pub(super) fn close_transport(&mut self, limit: Duration) {
+        if let Err(error) = self.transport.close(limit) {
+            self.transport_failed(error);
+        }
+    }
+
+    /// Makes a message that was received whole the next one from its source again.
+    #[cfg(feature = "serde")]
+    pub(crate) fn restore(&mut self, call: &Call, source: usize, bytes: &[u8]) {
+        self.engine.restore(call, source, bytes, self.decoder.pool());
+    }
+
+    #[inline]
+    fn has_room(&self, dest: usize) -> bool {
+        if dest == self.engine.rank() {
+            self.loopback.is_empty()
+        } else {
+            self.transport.has_room(dest)
+        }
+    }
+
+    #[inline(always)]
+    fn emit<'buf>(
+        &mut self,
+        dest: usize,
+        mut header: Header,
+        payload: &'buf [u8],
+        loans: Option<&mut Loans<'buf>>,
+    ) {
+        self.engine.stamp(dest, &mut header, payload.len());
+        let frame = Frame::new(
+            &header,
+            payload,
+            self.decoder.pool(),
+            loans.map(|loans| loans.permit(payload)),
+        );
+        if dest == self.engine.rank() {
+            return queue(&mut self.loopback, frame);
+        }
+        self.transport.send(dest, frame);
+    }
+
+    #[inline(never)]
+    fn send_control(&mut self) {
+        let (rank, size) = (self.engine.rank(), self.engine.size());
+        while let Some(control) = self.engine.next_control() {
+            for dest in control.dest.map_or(rank + 1..rank + size, |dest| dest..dest + 1) {
+                self.emit(dest % size, control.header, &control.payload, None);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn loop_back(&mut self, posted: &mut impl Posted) {
+        while let Some(Packet { header, payload }) = self.loopback.pop_front() {
+            let mut arrivals = Arrivals::new(&mut self.engine, posted);
+            arrivals.own_packet(&header, payload);
+            arrivals.end();
+            self.flush();
+        }
+    }
+
+    #[cold]
+    fn transport_failed(&mut self, error: Error) {
+        let (rank, size) = (self.engine.rank(), self.engine.size());
+        self.engine.fail(match error.culprit() {
+            Some(culprit) if culprit < size => error,
+            _ => {
+                let message = format!("the transport of rank {rank} failed: {error}");
+                Error::new(error.kind(), message).with_origin(rank)
+            }
+        });
+    }
+}
+
+#[inline(never)]
+fn queue(loopback: &mut VecDeque<Packet>, frame: Frame<'_>) {
+    loopback.push_back(frame.detach());
+}
+
+fn bound(limit: Option<Duration>) -> Duration {
+    limit.map_or(FOREVER, |limit| limit.min(FOREVER))
+}

@@ -1,0 +1,144 @@
+//! The engine and the posted receives, as a transport sees them during one poll.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use super::engine::Engine;
+use super::recv::{Posted, Sink};
+use super::send::OpId;
+use crate::error::panic_text;
+use crate::transport::{Payload, Pool, Receiver};
+use crate::wire::Header;
+
+pub(crate) struct Arrivals<'a, P: ?Sized> {
+    engine: &'a mut Engine,
+    posted: &'a mut P,
+    /// An operator's panic, which must not unwind through the transport: that still has to carry
+    /// the failure to the other ranks.
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+impl<'a, P: Posted> Arrivals<'a, P> {
+    #[inline]
+    pub(crate) fn new(engine: &'a mut Engine, posted: &'a mut P) -> Self {
+        Self { engine, posted, panic: None }
+    }
+
+    /// A frame that this rank has sent to itself.
+    pub(crate) fn own_packet(&mut self, header: &Header, payload: Payload) {
+        let rank = self.engine.rank();
+        if self.engine.admit(rank, header) {
+            self.deliver(rank, header, payload);
+        }
+    }
+
+    /// Goes on with a panic that was held back.
+    #[inline]
+    pub(crate) fn end(self) {
+        if let Some(panic) = self.panic {
+            resume_unwind(panic);
+        }
+    }
+
+    #[inline(always)]
+    fn feed_to(&mut self, id: OpId, header: &Header, bytes: &[u8]) {
+        let Some((op, sink)) = self.posted.get(header.signature.is_collective(), id) else {
+            return;
+        };
+        if let Sink::Copy(_) = sink {
+            op.feed(sink, bytes);
+        } else if let Err(panic) = catch_unwind(AssertUnwindSafe(|| op.feed(sink, bytes))) {
+            self.engine.abort(format_args!("panicked: {}", panic_text(&*panic)));
+            self.panic = Some(panic);
+        }
+    }
+}
+
+impl<P: Posted> Receiver for Arrivals<'_, P> {
+    #[inline(always)]
+    fn admit(&mut self, from: usize, header: &Header) -> bool {
+        self.engine.is_peer(from) && self.engine.admit(from, header)
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, from: usize, header: &Header, payload: Payload) {
+        if !header.is_segment() {
+            return self.engine.control(from, header, payload, self.posted);
+        }
+        match self.engine.route(from, header, self.posted) {
+            Some(id) => payload.read(|bytes| self.feed_to(id, header, bytes)),
+            None => self.engine.hold(from, header, payload),
+        }
+        self.finish(from);
+    }
+
+    fn slice(&mut self, from: usize, header: &Header, bytes: &[u8], pool: &mut Pool) -> bool {
+        if !self.admit(from, header) {
+            return false;
+        }
+        if !header.is_segment() {
+            self.engine.control(from, header, Payload::copy(bytes, pool), self.posted);
+            return true;
+        }
+        match self.engine.route(from, header, self.posted) {
+            Some(id) => self.feed_to(id, header, bytes),
+            None => self.engine.hold(from, header, Payload::copy(bytes, pool)),
+        }
+        self.finish(from);
+        true
+    }
+
+    fn ended(&mut self, from: usize, why: &dyn Display) {
+        if self.engine.is_peer(from) {
+            self.engine.link_ended(from, why);
+        }
+    }
+
+    fn claim(&mut self, from: usize, header: &Header) -> bool {
+        header.is_segment() && self.engine.route(from, header, self.posted).is_some()
+    }
+
+    fn space(&mut self, from: usize, header: &Header) -> Option<&mut [u8]> {
+        let id = self.engine.claimant(from, header)?;
+        let (op, sink) = self.posted.get(header.signature.is_collective(), id)?;
+        op.space(sink)
+    }
+
+    fn filled(&mut self, from: usize, header: &Header, len: usize) {
+        if let Some(id) = self.engine.claimant(from, header)
+            && let Some((op, _)) = self.posted.get(header.signature.is_collective(), id)
+        {
+            op.filled(len);
+            self.engine.moved();
+        }
+    }
+
+    fn feed(&mut self, from: usize, header: &Header, bytes: &[u8]) {
+        if let Some(id) = self.engine.claimant(from, header) {
+            self.feed_to(id, header, bytes);
+            self.engine.moved();
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, from: usize) {
+        self.engine.count_arrival(from);
+    }
+
+    fn trickle(&mut self, from: usize, header: &Header) {
+        let awaited = self.engine.claimant(from, header).is_some()
+            || self.posted.find(from, &header.signature).is_some();
+        self.engine.trickle(from, header, awaited);
+    }
+
+    fn sending(&mut self, dest: usize) {
+        if self.engine.is_peer(dest) {
+            self.engine.reaching(dest);
+        }
+    }
+
+    fn wants_more(&self) -> bool {
+        !self.posted.is_satisfied()
+    }
+}

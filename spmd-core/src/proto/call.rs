@@ -1,0 +1,90 @@
+//! What the program asked for, and where.
+
+use std::fmt::{self, Display};
+use std::hash::BuildHasher;
+use std::panic::Location;
+
+use rustc_hash::FxBuildHasher;
+
+use crate::error::{Error, ErrorKind};
+use crate::wire::{MAX_SITE, Record, Signature};
+
+/// The identity that every send, receive and collective carries.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub(crate) signature: Signature,
+    pub(crate) method: &'static Method,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) element_name: fn() -> &'static str,
+}
+
+/// How a call reads in an error.
+pub(crate) enum Method {
+    /// The signature says it all.
+    Collective,
+    /// The name and the tag.
+    Tagged(&'static str),
+    Named(&'static str),
+}
+
+impl Call {
+    pub(crate) fn record(&self) -> Record {
+        let site = match (site(self.location), (self.element_name)()) {
+            (site, name) if name.is_empty() || self.signature.fingerprint == [0; 2] => site,
+            (site, name) => format!("{site}, with the type {name}"),
+        };
+        Record { signature: self.signature, site }
+    }
+
+    /// Makes ranks compare the element's name too, and a collective's source line.
+    #[cold]
+    pub(crate) fn strict(mut self) -> Self {
+        let line =
+            self.signature.is_collective().then(|| (self.location.file(), self.location.line()));
+        let hashes = [FxBuildHasher.hash_one(line), FxBuildHasher.hash_one((self.element_name)())];
+        self.signature.fingerprint = hashes.map(|hash| (hash % u64::from(u16::MAX)) as u16 + 1);
+        self
+    }
+
+    /// An error in this call's own arguments.
+    #[cold]
+    pub(crate) fn invalid(&self, rank: usize, problem: impl Display) -> Error {
+        let message = format!("rank {rank} called {self}, but {problem}");
+        Error::new(ErrorKind::InvalidArgument, message).with_origin(rank)
+    }
+
+    /// A receive of bytes with that tag, in the whole world.
+    #[cfg(test)]
+    pub(crate) fn tagged(tag: u32) -> Self {
+        let signature = Signature::of_message(0, tag, crate::wire::Element::BYTE);
+        let (method, location) = (&Method::Tagged("recv"), Location::caller());
+        Self { signature, method, location, element_name: || "u8" }
+    }
+
+    /// The collective in that place of the whole world's order.
+    #[cfg(test)]
+    pub(crate) fn collective(kind: crate::wire::Collective, sequence: u64) -> Self {
+        let call = Self::tagged(0);
+        let signature = Signature { collective: kind.code(), sequence, ..call.signature };
+        Self { signature, method: &Method::Collective, ..call }
+    }
+}
+
+impl Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.method {
+            Method::Collective => write!(f, "{}", self.signature)?,
+            Method::Tagged(name) => write!(f, "{name}(tag {})", self.signature.tag)?,
+            Method::Named(name) => f.write_str(name)?,
+        }
+        write!(f, " at {}", site(self.location))
+    }
+}
+
+/// `file:line`, without the start of a path that is too long for the wire.
+pub(crate) fn site(location: &Location<'_>) -> String {
+    let file = location.file();
+    let shortest = file.len().saturating_sub(MAX_SITE / 2);
+    let start = (shortest..).find(|&start| file.is_char_boundary(start)).unwrap_or_default();
+    format!("{}:{}", &file[start..], location.line())
+}

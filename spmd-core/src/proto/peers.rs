@@ -1,0 +1,156 @@
+//! Which ranks have started and which have left, and where they are.
+
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::wire::{Header, Kind, VERSION};
+
+pub(crate) struct Peers {
+    states: Vec<PeerState>,
+    /// By rank. It stays empty where this rank does not know its own host.
+    hosts: Vec<Option<u64>>,
+    departures: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PeerState {
+    /// Its `Hello` has not come yet.
+    Starting,
+    Present,
+    Left,
+}
+
+/// What a rank knows of its peers when it starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    /// Nothing, so it greets them.
+    Apart,
+    /// They have its options and its host, and know so. That saves `size²` greetings.
+    Together,
+}
+
+/// Something for each rank, made on first use. A peer that is never dealt with costs a pointer.
+pub(super) struct PerPeer<T>(Vec<Option<Box<T>>>);
+
+impl Peers {
+    pub(super) fn new(rank: usize, size: usize, host: Option<u64>, start: Start) -> Self {
+        let apart = start == Start::Apart;
+        let mut states = vec![if apart { PeerState::Starting } else { PeerState::Present }; size];
+        states[rank] = PeerState::Present;
+        let hosts = vec![host; if apart && host.is_some() { size } else { 0 }];
+        Self { states, hosts, departures: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn is_present(&self, rank: usize) -> bool {
+        self.states.get(rank) == Some(&PeerState::Present)
+    }
+
+    #[inline]
+    pub(crate) fn is_starting(&self, rank: usize) -> bool {
+        self.states[rank] == PeerState::Starting
+    }
+
+    #[inline]
+    pub(crate) fn has_left(&self, rank: usize) -> bool {
+        self.states[rank] == PeerState::Left
+    }
+
+    /// How many ranks have left.
+    #[inline]
+    pub(crate) fn departures(&self) -> usize {
+        self.departures
+    }
+
+    /// `Some` if no message can come any more from `source`, or with none, from any other rank of
+    /// the group. It then holds one of the ranks that have left, if the group has any other.
+    #[inline]
+    pub(crate) fn all_gone(&self, source: Option<usize>, group: &Group) -> Option<Option<usize>> {
+        if let Some(source) = source {
+            return self.has_left(source).then_some(Some(source));
+        }
+        let mut others = group.world_ranks().filter(|&peer| peer != group.member(group.rank()));
+        let all =
+            self.departures + 1 >= group.size() && others.clone().all(|peer| self.has_left(peer));
+        all.then(|| others.next())
+    }
+
+    pub(crate) fn knows_hosts(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    pub(super) fn host(&self, rank: usize) -> Option<u64> {
+        *self.hosts.get(rank)?
+    }
+
+    pub(super) fn greeted(&mut self, rank: usize, host: Option<u64>) {
+        self.states[rank] = PeerState::Present;
+        self.hosts.get_mut(rank).into_iter().for_each(|place| *place = host);
+    }
+
+    pub(super) fn left(&mut self, rank: usize) {
+        self.states[rank] = PeerState::Left;
+        self.departures += 1;
+    }
+
+    /// Checks that a frame of this kind can come from that rank now.
+    pub(super) fn expect(&self, from: usize, header: &Header) -> Result<()> {
+        let what = match (self.states[from], header.kind()) {
+            (_, None) => "a frame of no known kind",
+            (PeerState::Starting, Some(Kind::Hello)) if header.total != VERSION.into() => {
+                "a greeting in another version or byte order"
+            }
+            (PeerState::Starting, Some(Kind::Hello)) | (_, Some(Kind::Failure)) => return Ok(()),
+            (PeerState::Starting, _) => "a frame before its greeting",
+            (PeerState::Present, Some(Kind::Hello)) => "a second greeting",
+            (PeerState::Present, _) => return Ok(()),
+            (PeerState::Left, _) => "a frame after its goodbye",
+        };
+        Err(Error::protocol(from, what))
+    }
+}
+
+impl<T: Default> PerPeer<T> {
+    pub(super) fn new(size: usize) -> Self {
+        Self((0..size).map(|_| None).collect())
+    }
+
+    #[inline(always)]
+    pub(super) fn at(&mut self, rank: usize) -> &mut T {
+        #[cold]
+        fn make<T: Default>() -> Box<T> {
+            Box::default()
+        }
+        self.0[rank].get_or_insert_with(make)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, rank: usize) -> Option<&T> {
+        self.0[rank].as_deref()
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, rank: usize) -> Option<&mut T> {
+        self.0[rank].as_deref_mut()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_greets_once_and_sends_only_a_failure_after_its_goodbye() {
+        let mut peers = Peers::new(0, 2, None, Start::Apart);
+        let accepted = |peers: &Peers| {
+            let mut hello = Header::new(Kind::Hello);
+            hello.total = VERSION.into();
+            let frames = [hello, Header::new(Kind::Data), Header::new(Kind::Failure)];
+            frames.map(|header| peers.expect(1, &header).is_ok())
+        };
+        assert_eq!(accepted(&peers), [true, false, true]);
+        peers.greeted(1, None);
+        assert_eq!(accepted(&peers), [false, true, true]);
+        peers.left(1);
+        assert_eq!(accepted(&peers), [false, false, true]);
+    }
+}

@@ -1,0 +1,82 @@
+//! Where the bytes of a message go.
+
+use bytemuck::Pod;
+
+pub(crate) enum Sink<'a> {
+    Copy(&'a mut [u8]),
+    /// Combines the message, which is on that side of the operator, into the buffer.
+    Fold(&'a mut [u8], &'a mut dyn Combine, Side),
+    Append(&'a mut dyn Append),
+}
+
+/// An operator over the bytes of whole elements, at any alignment.
+pub(crate) trait Combine {
+    /// The size of an element.
+    fn unit(&self) -> usize;
+    fn combine(&mut self, ours: &mut [u8], theirs: &[u8], side: Side);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Left,
+    Right,
+}
+
+/// Takes the whole elements of one or more messages, in order.
+pub(crate) trait Append {
+    /// The size of an element.
+    fn unit(&self) -> usize;
+    /// `expected` more bytes are said to follow these.
+    fn append(&mut self, elements: &[u8], expected: u64);
+}
+
+impl Sink<'_> {
+    #[inline]
+    pub(super) fn reborrow(&mut self) -> Sink<'_> {
+        match self {
+            Self::Copy(buffer) => Sink::Copy(buffer),
+            Self::Fold(buffer, op, side) => Sink::Fold(buffer, *op, *side),
+            Self::Append(vector) => Sink::Append(*vector),
+        }
+    }
+}
+
+/// For calls that combine nothing.
+impl Combine for () {
+    fn unit(&self) -> usize {
+        1
+    }
+
+    fn combine(&mut self, _: &mut [u8], _: &[u8], _: Side) {}
+}
+
+impl<A: Append + ?Sized> Append for &mut A {
+    fn unit(&self) -> usize {
+        (**self).unit()
+    }
+
+    fn append(&mut self, elements: &[u8], expected: u64) {
+        (**self).append(elements, expected);
+    }
+}
+
+impl<E: Pod> Append for Vec<E> {
+    fn unit(&self) -> usize {
+        size_of::<E>()
+    }
+
+    fn append(&mut self, elements: &[u8], expected: u64) {
+        let count = elements.len() / size_of::<E>();
+        if self.capacity() - self.len() < count {
+            // Memory follows the bytes that have come, not the length that the peer announced.
+            let expected = usize::try_from(expected).unwrap_or(usize::MAX) / size_of::<E>();
+            self.reserve_exact(count + expected.min(3 * (self.len() + count)));
+        }
+        match bytemuck::try_cast_slice(elements) {
+            Ok(aligned) => self.extend_from_slice(aligned),
+            Err(_) => self.extend(
+                elements.chunks_exact(size_of::<E>()).map(bytemuck::pod_read_unaligned::<E>),
+            ),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Gives the untyped algorithms an operator whose loop is compiled for its element type.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+
+use super::terms::Terms;
+use crate::op::Op;
+use crate::op::sealed::Inside;
+use crate::proto::{Combine, Side};
+use crate::wire::Collective;
+
+pub(super) struct Operator<E, O>(O, PhantomData<fn(E)>);
+
+impl<E: Pod, O: Op<E>> Operator<E, O> {
+    #[inline]
+    pub(super) fn new(op: O) -> Self {
+        Self(op, PhantomData)
+    }
+
+    /// The terms of a reduction of that buffer, and its operator.
+    #[inline]
+    pub(super) fn of(kind: Collective, buffer: &[E], op: O) -> (Terms, Self) {
+        (Terms::collective(kind).on(buffer).op(O::CODE), Self::new(op))
+    }
+}
+
+impl<E: Pod, O: Op<E>> Combine for Operator<E, O> {
+    fn unit(&self) -> usize {
+        size_of::<E>()
+    }
+
+    fn combine(&mut self, ours: &mut [u8], theirs: &[u8], side: Side) {
+        // Two loops with no branch inside, which compile to vector instructions.
+        match side {
+            Side::Left => zip_with(ours, theirs, |ours, theirs| self.0.apply(theirs, ours, Inside)),
+            Side::Right => {
+                zip_with(ours, theirs, |ours, theirs| self.0.apply(ours, theirs, Inside))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn zip_with<E: Pod>(ours: &mut [u8], theirs: &[u8], mut op: impl FnMut(E, E) -> E) {
+    let size = size_of::<E>();
+    for (ours, theirs) in ours.chunks_exact_mut(size).zip(theirs.chunks_exact(size)) {
+        let result = op(pod_read_unaligned(ours), pod_read_unaligned(theirs));
+        ours.copy_from_slice(bytes_of(&result));
+    }
+}
