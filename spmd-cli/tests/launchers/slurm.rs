@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use crate::mpi::MPIRUN_FLAGS;
-use crate::support::programs::{greet_around_a_child, program};
+use crate::support::programs::{code_of, greet, greet_around_a_child, program};
 use crate::support::{Finished, Running, command, eventually, finish};
 use crate::{
     ASKS_FOR_SECRET, SECRET, assert_deserters_are_named, assert_shares_memory, assert_solved,
@@ -152,4 +152,18 @@ fn srun_shares_memory() {
 #[ignore = "needs Slurm: run .ci/launchers"]
 fn srun_with_ranks_that_exit_before_joining_names_them() {
     assert_deserters_are_named("SLURM_PROCID", &mut words("srun", "-N 1 -n 4"));
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn the_ranks_of_each_node_form_a_group() {
+    let splitting = program(|| {
+        code_of(spmd::run(|world| {
+            let expected: &[_] = if world.rank() % 2 == 0 { &[0, 2, 4] } else { &[1, 3] };
+            assert_eq!(world.split_host()?.members(), expected);
+            greet(world)
+        }))
+    });
+    let mut srun = words("srun", "-N 2 -n 5 -m cyclic");
+    finish(srun.env("SPMD_SECRET", SECRET).args(splitting)).greeted(&[5]);
 }

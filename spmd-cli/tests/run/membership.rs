@@ -167,3 +167,23 @@ fn each_process_collects_the_result_of_its_own_rank() {
     });
     finish(spmd_run(3).args(collecting)).succeeded();
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_cores_are_divided_among_ranks_and_follow_their_binding() {
+    let counting = program(|| {
+        code_of(spmd::run(|world| {
+            assert_eq!(world.split_host()?.size(), world.size());
+            println!("cores {}", world.cores_per_rank()?);
+            Ok(())
+        }))
+    });
+    let cores = thread::available_parallelism().unwrap().get();
+    // A process's field 39 is a core that it has run on.
+    let bound = r#"exec taskset -c "$(cut -d ' ' -f 39 /proc/self/stat)" "$@""#;
+    for (size, text, expected) in [(1, "\"$@\"", cores), (2, "\"$@\"", cores / 2), (1, bound, 1)] {
+        let launcher = Running::start(script(size, text).arg("sh").args(&counting));
+        assert_eq!(launcher.labelled("cores ", size), vec![expected.max(1) as i32; size]);
+        launcher.finish().succeeded();
+    }
+}

@@ -28,7 +28,7 @@ fn iterate_with_checkpoints(world: &mut World<AnyTransport>) -> Result<(), BoxEr
     for step in first..STEPS {
         let weight = 1.0 / (world.rank() + 2) as f64;
         x = (3.7 * world.all_reduce_scalar(x * weight, Sum)? + 0.1).fract();
-        if world.rank() == 0 && step % 3 == 0 {
+        if world.rank() == 0 && step % 5 == 0 {
             fs::write("next", format!("{} {}", step + 1, x.to_bits()))?;
             fs::rename("next", "state")?;
         }

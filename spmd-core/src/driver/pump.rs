@@ -50,6 +50,10 @@ impl<T: Transport> DriverOf<T> {
         Driver::flush(&mut driver);
         driver
     }
+
+    pub(crate) fn host(&self) -> Option<u64> {
+        self.transport.host()
+    }
 }
 
 impl<T: ?Sized> DriverOf<T> {

@@ -2,6 +2,7 @@
 //! group's ranks into the world's, and leave the rest to `collective` and `driver`.
 
 mod groups;
+mod machine;
 mod messages;
 mod movement;
 mod operator;

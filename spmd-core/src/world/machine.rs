@@ -1,0 +1,53 @@
+//! The calls that tell which ranks share a machine, and divide its cores among them.
+
+mod cgroup;
+mod cores;
+mod identity;
+
+use super::World;
+use crate::error::Result;
+use crate::group::Group;
+use crate::transport::Transport;
+use cores::Allowance;
+
+impl<T: Transport> World<T> {
+    /// Collective. The group of the ranks on this machine, in their present order.
+    ///
+    /// Containers that have networks of their own count as separate machines.
+    ///
+    /// ```
+    /// # spmd::mem::launch(4, |world| {
+    /// let host = world.split_host()?;
+    /// // The first ranks of all machines form one group, and the second ranks another.
+    /// let across = world.split(host.rank() as u64, 0)?;
+    /// assert_eq!((host.size(), across.size()), (4, 1));
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[doc(alias = "MPI_Comm_split_type", alias = "MPI_COMM_TYPE_SHARED", alias = "LOCAL_RANK")]
+    #[track_caller]
+    pub fn split_host(&mut self) -> Result<Group> {
+        self.split(self.driver.host().unwrap_or_else(identity::host), 0)
+    }
+
+    /// Collective. This rank's fair share of the cores that it may use, and at least 1: the size for
+    /// its thread pool.
+    ///
+    /// Each core is divided among the ranks that are allowed to run on it, and a cgroup's CPU limit
+    /// among the ranks in that cgroup. So the answer is right whether or not a launcher has bound the
+    /// ranks to cores. Inside [`within`](Self::within), only the group's ranks are counted.
+    ///
+    /// ```
+    /// # spmd::mem::launch(2, |world| {
+    /// let threads = world.cores_per_rank()?;
+    /// assert!((1..=std::thread::available_parallelism()?.get()).contains(&threads));
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[doc(alias = "OMP_NUM_THREADS", alias = "available_parallelism")]
+    #[track_caller]
+    pub fn cores_per_rank(&mut self) -> Result<usize> {
+        let kernel = identity::kernel().or(self.driver.host()).unwrap_or_else(identity::host);
+        let ours = Allowance::of_this_thread(kernel);
+        let all = self.all_gather(&ours.to_words())?;
+        Ok(ours.share_among(&all))
+    }
+}
