@@ -78,9 +78,9 @@ fn a_launcher_that_shows_only_a_rank_is_an_error_that_says_what_to_set() {
 #[test]
 fn nonsense_in_any_variable_is_an_error_that_names_it() {
     program(greet);
-    for name in "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM TLS"
-        .split(' ')
-    {
+    let names = "SIZE RANK ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM TLS \
+        WARN_AFTER STRICT";
+    for name in names.split(' ') {
         assert_failed(start(&format!("SPMD_{name}=what")), &format!("SPMD_{name} is \"what\""));
     }
 }
@@ -99,6 +99,39 @@ fn the_environment_overrides_the_timeout_and_keeps_the_other_options() {
         Ok(())
     });
     assert_failed(start("SPMD_SIZE=2;SPMD_TIMEOUT=50ms"), "Timeout");
+}
+
+#[test]
+#[cfg(feature = "mem")]
+fn the_environment_turns_strict_mode_on_and_off() {
+    let is_strict = std::env::var_os("TEST_STRICT").is_some();
+    program_with(Options::default().strict(is_strict), |world| {
+        if world.rank() == 0 {
+            return Ok(world.barrier()?);
+        }
+        Ok(world.barrier()?)
+    });
+    assert_greeted([start("SPMD_SIZE=2"), start("SPMD_SIZE=2;TEST_STRICT=1;SPMD_STRICT=off")], 0);
+    assert_failed(start("SPMD_SIZE=2;SPMD_STRICT=On"), "barrier");
+    assert_failed(start("SPMD_SIZE=2;TEST_STRICT=1"), "barrier");
+}
+
+#[test]
+#[cfg(feature = "mem")]
+fn the_environment_brings_a_warning_forward() {
+    program(|world| {
+        if world.rank() == 1 {
+            thread::sleep(WATCHDOG);
+        }
+        Ok(world.barrier()?)
+    });
+    let process = start("SPMD_SIZE=2;SPMD_WARN_AFTER=50ms");
+    // The default would take twice this time.
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !fs::read_to_string(&process.output).unwrap().contains("rank 1") {
+        assert!(Instant::now() < deadline, "no warning names the late rank");
+        thread::sleep(Duration::from_millis(5));
+    }
 }
 
 #[test]

@@ -18,9 +18,11 @@ pub(crate) struct Settings {
     pub(crate) address: Option<Address>,
     pub(crate) secret: Option<Vec<u8>>,
     pub(crate) allow_unauthenticated: bool,
-    /// In this field and the next, `Some(None)` means `off`.
+    /// In this field and the next two, `Some(None)` means `off`.
     pub(crate) timeout: Option<Option<Duration>>,
     pub(crate) liveness: Option<Option<Duration>>,
+    warn_after: Option<Option<Duration>>,
+    strict: Option<bool>,
     pub(crate) topology: Option<Topology>,
     pub(crate) shared_memory: bool,
     pub(crate) tls: bool,
@@ -38,6 +40,8 @@ impl Settings {
                 == Some(true),
             timeout: env.parse("SPMD_TIMEOUT", values::duration)?,
             liveness: env.parse("SPMD_LIVENESS", values::duration)?,
+            warn_after: env.parse("SPMD_WARN_AFTER", values::duration)?,
+            strict: env.parse("SPMD_STRICT", values::switch)?,
             topology: env.parse("SPMD_TOPOLOGY", values::topology)?,
             shared_memory: env.parse("SPMD_SHM", values::switch)?.unwrap_or(true),
         })
@@ -47,6 +51,12 @@ impl Settings {
     pub(crate) fn apply(&self, options: &mut Options) -> Result<()> {
         if let Some(timeout) = self.timeout {
             *options = options.clone().timeout(timeout);
+        }
+        if let Some(wait) = self.warn_after {
+            *options = options.clone().warn_after(wait);
+        }
+        if let Some(strict) = self.strict {
+            *options = options.clone().strict(strict);
         }
         options.validate()
     }

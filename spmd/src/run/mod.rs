@@ -40,6 +40,8 @@ use crate::env::{Env, Place, Settings, invalid, locate};
 /// | `SPMD_ALLOW_UNAUTHENTICATED` | `1` lets ranks on several hosts do without a secret. |
 /// | `SPMD_TIMEOUT` | The longest wait with no progress: `90` (seconds), `90s`, `10m` or `off`. |
 /// | `SPMD_LIVENESS` | How long a process may give no sign of life, in the same forms. |
+/// | `SPMD_WARN_AFTER` | How long a call may make no progress before it warns, in the same forms. |
+/// | `SPMD_STRICT` | `on` or `off`, for [`Options::strict`]. |
 /// | `SPMD_TOPOLOGY` | `auto`, `star` or `mesh`. |
 /// | `SPMD_SHM` | `off` keeps the processes of one host to TCP. |
 /// | `SPMD_TLS` | `on` encrypts every TCP connection. It needs the feature `tls` and a secret of 16 bytes or more. |
@@ -64,7 +66,7 @@ pub fn run(
     run_with(Options::default(), body)
 }
 
-/// Like [`run`], with options. `SPMD_TIMEOUT` overrides their timeout.
+/// Like [`run`], with options. A variable that is set overrides its option.
 ///
 /// ```
 /// let options = spmd::Options::default().max_message(1 << 20);
