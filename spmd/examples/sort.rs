@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use spmd::op::{Max, Sum};
-use spmd::{Transport, World};
+use spmd::{Parts, Transport, World};
 
 const KEYS: usize = 10_000_000;
 /// From each rank. More samples make the ranks' shares more even.
@@ -19,7 +19,7 @@ fn main() -> Result<(), spmd::LaunchError> {
         let mut random = fastrand::Rng::with_seed(rank as u64);
         // Products crowd towards zero, so equal ranges of keys would not be equal shares.
         let mut key = || u64::from(random.u32(..)) * u64::from(random.u32(..));
-        let keys: Vec<u64> = (rank..KEYS).step_by(size).map(|_| key()).collect();
+        let keys: Vec<u64> = world.share(KEYS).map(|_| key()).collect();
         let before = fingerprint(world, &keys)?;
 
         let start = Instant::now();
@@ -47,7 +47,9 @@ fn sample_sort<T: Transport>(world: &mut World<T>, mut keys: Vec<u64>) -> spmd::
     keys.sort_unstable();
     let stride = keys.len().div_ceil(SAMPLES).max(1);
     let samples: Vec<u64> = keys.iter().copied().step_by(stride).collect();
-    let mut samples = world.all_gather(&samples)?.concat();
+    let mut gathered = Parts::default();
+    world.all_gather_parts(&samples, &mut gathered)?;
+    let mut samples = gathered.into_flat();
     samples.sort_unstable();
 
     // All ranks hold the same samples, so they cut their keys at the same values.
@@ -61,7 +63,9 @@ fn sample_sort<T: Transport>(world: &mut World<T>, mut keys: Vec<u64>) -> spmd::
     }
     parts.push(rest);
 
-    let mut mine = world.all_to_all(parts)?.concat();
+    let mut arrived = Parts::default();
+    world.all_to_all_parts(parts, &mut arrived)?;
+    let mut mine = arrived.into_flat();
     // The stable sort finds the sorted runs, and only merges them.
     mine.sort();
     Ok(mine)

@@ -57,6 +57,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../../docs/recipes.md")]
+    mod recipes {}
     #[doc = include_str!("../../docs/guarantees.md")]
     mod guarantees {}
     #[doc = include_str!("../../docs/transports.md")]

@@ -58,14 +58,14 @@ fn benchmark<T: Transport>(world: &mut World<T>, class: &Class) -> Result<(), Bo
     if rank == 0 {
         println!("class {}: {} unknowns, ranks: {size}", class.name, class.order);
     }
-    let rows = class.order * rank / size..class.order * (rank + 1) / size;
+    let rows = world.share(class.order);
     let mut x = vec![1.0; rows.len()];
     let a = Band::generate(class, rows);
 
     let start = Instant::now();
     let mut zeta = 0.0;
     for round in 1..=ROUNDS {
-        let (z, residual) = conjugate_gradient(world, &a, &x)?;
+        let (z, residual) = conjugate_gradient(world, &a, &x, class.order)?;
         zeta = class.shift + 1.0 / dot(world, &x, &z)?;
         let norm = dot(world, &z, &z)?.sqrt();
         x = z.iter().map(|z| z / norm).collect();
@@ -91,11 +91,15 @@ fn conjugate_gradient<T: Transport>(
     world: &mut World<T>,
     a: &Band,
     x: &[f64],
+    order: usize,
 ) -> spmd::Result<(Vec<f64>, f64)> {
     let (mut z, mut r, mut p) = (vec![0.0; x.len()], x.to_vec(), x.to_vec());
+    let (mut whole_p, rows) = (vec![0.0; order], world.share(order));
     let mut rho = dot(world, &r, &r)?;
     for _ in 0..STEPS {
-        let q = a.times(&world.all_gather(&p)?.concat());
+        whole_p[rows.clone()].copy_from_slice(&p);
+        world.all_gather_in_place(&mut whole_p)?;
+        let q = a.times(&whole_p);
         let alpha = rho / dot(world, &p, &q)?;
         for i in 0..x.len() {
             z[i] += alpha * p[i];
