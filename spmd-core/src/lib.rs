@@ -30,7 +30,7 @@ pub use group::Group;
 pub use launch::{LaunchError, RankFailure, launch};
 pub use options::Options;
 pub use transport::Transport;
-pub use world::{Status, World};
+pub use world::{Overlap, Request, Status, World};
 
 use static_assertions::{assert_eq_size, assert_impl_all, assert_not_impl_any, assert_obj_safe};
 

@@ -37,8 +37,8 @@ mod run;
 
 pub use run::{AnyTransport, init, run, run_collect, run_with};
 pub use spmd_core::{
-    BoxError, Error, ErrorKind, Group, LaunchError, Options, Parts, RankFailure, Result, Status,
-    Transport, World, launch, op, transport,
+    BoxError, Error, ErrorKind, Group, LaunchError, Options, Overlap, Parts, RankFailure, Request,
+    Result, Status, Transport, World, launch, op, transport,
 };
 #[cfg(feature = "mem")]
 #[doc(inline)]

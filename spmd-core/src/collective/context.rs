@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::Deref;
 
 use arrayvec::ArrayVec;
+use bytemuck::Pod;
 
 use super::exchange::Exchange;
 use crate::driver::{Awaited, BATCH, Incoming, Outgoing, Target};
@@ -146,6 +147,14 @@ impl Ranks<'_> {
     /// An error in the call's own arguments.
     pub(crate) fn invalid(&self, problem: impl Display) -> Error {
         self.call.invalid(self.member(self.rank), problem)
+    }
+
+    /// The bytes of the buffer whose length the call has announced.
+    pub(crate) fn whole<'b, E: Pod>(&self, buffer: &'b mut [E]) -> Result<&'b mut [u8]> {
+        match buffer.len() as u64 == self.call.signature.count {
+            true => Ok(bytemuck::cast_slice_mut(buffer)),
+            false => Err(self.call.changed_buffer(self.member(self.rank))),
+        }
     }
 
     #[inline]

@@ -20,4 +20,4 @@ pub(crate) use pump::{Driver, DriverOf};
 pub(crate) use step::{
     BATCH, Incoming, Outgoing, Received, Step, Target, exchange, recv, send, swap,
 };
-pub(crate) use wait::{Wait, Work, wait};
+pub(crate) use wait::{Wait, Work};

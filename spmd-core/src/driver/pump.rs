@@ -135,14 +135,22 @@ impl Driver<'_> {
         }
     }
 
-    /// Ends a blocking collective whose steps are done.
+    /// For a call that has done its work. If that took no poll, it looks for a failure now.
     #[inline]
-    pub(crate) fn finish_collective(&mut self, (call, group): (&Call, &Group)) -> Result<()> {
-        if !self.polled {
-            self.poll(&mut (), Duration::ZERO);
-            self.check()?;
+    pub(crate) fn check_once(&mut self) -> Result<()> {
+        if self.polled {
+            return Ok(());
         }
-        self.engine.finish_collective(call, group)
+        self.poll(&mut (), Duration::ZERO);
+        self.check()
+    }
+
+    /// The group's number for the source of a message. Only a broken peer has none, which fails the
+    /// world.
+    pub(crate) fn source_in(&mut self, group: &Group, source: usize) -> Result<usize> {
+        let stranger =
+            || self.engine.fail(Error::protocol(source, "a message in a group that it is not in"));
+        group.rank_of(source).ok_or_else(stranger)
     }
 
     /// Sends the control frames that have fallen due.

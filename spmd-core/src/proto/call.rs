@@ -53,6 +53,11 @@ impl Call {
         Error::new(ErrorKind::InvalidArgument, message).with_origin(rank)
     }
 
+    #[cold]
+    pub(crate) fn changed_buffer(&self, rank: usize) -> Error {
+        self.invalid(rank, "its buffer changed length in flight; as_ref and as_mut must keep it")
+    }
+
     /// A receive of bytes with that tag, in the whole world.
     #[cfg(test)]
     pub(crate) fn tagged(tag: u32) -> Self {

@@ -3,12 +3,11 @@
 use std::panic::Location;
 
 use super::World;
-use super::terms::Terms;
+use super::terms::{Terms, check_owner};
 use crate::collective::finish_now;
-use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::proto::{Call, Method};
+use crate::proto::Method;
 use crate::transport::Transport;
 use crate::wire::Collective;
 
@@ -73,16 +72,6 @@ impl<T: Transport> World<T> {
         let inside = Inside { world: self, outer };
         body(inside.world)
     }
-}
-
-/// Another world's group fails this one.
-pub(super) fn check_owner(driver: &mut Driver<'_>, call: &Call, group: &Group) -> Result<()> {
-    if driver.engine().groups().owns(group) {
-        return Ok(());
-    }
-    let problem = "with a group of another world; a group belongs to the world whose split made it";
-    let error = call.invalid(driver.engine().rank(), problem);
-    Err(driver.engine_mut().fail(error))
 }
 
 /// Restores the outer group, after a panic too.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::terms::{Terms, resolve, source_in};
+use super::terms::{Terms, resolve};
 use super::{World, run};
 use crate::driver::{self, Awaited, Driver, Gate, Incoming, Outgoing, Patience, Target};
 use crate::error::Result;
@@ -95,7 +95,7 @@ impl<T: Transport> World<T> {
     pub fn recv_any<E: Pod>(&mut self, tag: u32) -> Result<(usize, Vec<E>)> {
         self.call(Terms::of(&Method::Tagged("recv_any"), tag).element::<E>(), |driver, call| {
             let (source, elements) = recv(driver, call, None)?;
-            Ok((source_in(driver, call.1, source)?, elements))
+            Ok((driver.source_in(call.1, source)?, elements))
         })
     }
 
@@ -198,7 +198,7 @@ impl<T: Transport> World<T> {
                 else {
                     return Ok(None);
                 };
-                let source = source_in(driver, call.1, found.source)?;
+                let source = driver.source_in(call.1, found.source)?;
                 Ok(Some(Status { source, tag: found.tag, bytes: found.bytes }))
             },
         )

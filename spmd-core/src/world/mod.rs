@@ -6,8 +6,11 @@ mod machine;
 mod messages;
 mod movement;
 mod operator;
+mod overlap;
 mod reductions;
 mod terms;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "serde")]
 mod values;
 
@@ -17,6 +20,8 @@ use std::panic::Location;
 use std::time::Duration;
 
 pub use messages::Status;
+use overlap::Progress;
+pub use overlap::{Overlap, Request};
 use terms::Terms;
 
 use crate::collective::{Blocking, Context, Scratch, Shares};
@@ -45,6 +50,7 @@ pub struct World<T: Transport> {
     scratch: Scratch,
     /// The wait that calls such as `try_probe` are in while they find nothing.
     polling: Wait,
+    progress: Progress,
 }
 
 impl<T: Transport> World<T> {
@@ -149,9 +155,9 @@ impl<T: Transport> World<T> {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let driver = Box::new(DriverOf::new(transport, options, start));
-        let (group, (scratch, polling)) =
+        let (group, (scratch, polling, progress)) =
             (driver.engine().groups().world().clone(), Default::default());
-        Ok(Self { driver, group, scratch, polling })
+        Ok(Self { driver, group, scratch, polling, progress })
     }
 
     /// `what` completes "rank 3 …".
@@ -197,7 +203,8 @@ impl<T: Transport> World<T> {
             let mut exchange = Blocking::new(driver, op);
             let result =
                 algorithm(&mut Context::new(&mut exchange, call, max_message), &mut self.scratch)?;
-            driver.finish_collective(call).map(|()| result)
+            driver.check_once()?;
+            driver.engine_mut().finish_collective(call.0, call.1).map(|()| result)
         })
     }
 }

@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use crate::driver::DriverOf;
+use crate::driver::{Driver, DriverOf};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::proto::{Call, Method};
@@ -69,6 +69,16 @@ impl Terms {
     #[inline(always)]
     #[track_caller]
     pub(super) fn call<T: ?Sized>(&self, driver: &DriverOf<T>, group: &Group) -> Call {
+        self.call_at(driver, group, Location::caller())
+    }
+
+    #[inline(always)]
+    pub(super) fn call_at<T: ?Sized>(
+        &self,
+        driver: &DriverOf<T>,
+        group: &Group,
+        location: &'static Location<'static>,
+    ) -> Call {
         let Self { method, mut signature, element_name, root } = *self;
         signature.group = group.id();
         if signature.is_collective() {
@@ -80,7 +90,7 @@ impl Terms {
         if let Some(root) = root {
             signature.tag = group.member(root).try_into().unwrap_or(u32::MAX);
         }
-        let call = Call { signature, method, location: Location::caller(), element_name };
+        let call = Call { signature, method, location, element_name };
         if driver.is_strict() { call.strict() } else { call }
     }
 
@@ -108,14 +118,12 @@ pub(super) fn resolve((call, group): (&Call, &Group), role: &str, rank: usize) -
     }
 }
 
-/// The group's number for the source of a message. Only a broken peer has none, which fails the world.
-pub(super) fn source_in<T: ?Sized>(
-    driver: &mut DriverOf<T>,
-    group: &Group,
-    source: usize,
-) -> Result<usize> {
-    let stranger = || {
-        driver.engine_mut().fail(Error::protocol(source, "a message in a group that it is not in"))
-    };
-    group.rank_of(source).ok_or_else(stranger)
+/// Another world's group fails this one.
+pub(super) fn check_owner(driver: &mut Driver<'_>, call: &Call, group: &Group) -> Result<()> {
+    if driver.engine().groups().owns(group) {
+        return Ok(());
+    }
+    let problem = "with a group of another world; a group belongs to the world whose split made it";
+    let error = call.invalid(driver.engine().rank(), problem);
+    Err(driver.engine_mut().fail(error))
 }

@@ -76,6 +76,8 @@ pub struct Simulation {
     latency: Duration,
     /// The real time for which a rank may keep its turn.
     grace: Duration,
+    /// Each rank's host, or empty where they are not known.
+    hosts: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +101,7 @@ impl Simulation {
             max_turns: 10_000_000,
             latency: Duration::from_micros(500),
             grace: Duration::from_secs(10),
+            hosts: Vec::new(),
         }
     }
 

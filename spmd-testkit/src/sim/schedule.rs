@@ -101,6 +101,10 @@ impl Scheduler {
         self.settings.size
     }
 
+    pub(super) fn host(&self, rank: usize) -> Option<u64> {
+        self.settings.hosts.get(rank).copied()
+    }
+
     pub(super) fn now(&self) -> Instant {
         self.start + self.elapsed()
     }

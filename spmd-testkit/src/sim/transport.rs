@@ -90,6 +90,10 @@ impl Transport for Sim {
         self.scheduler.is_flushed(self.rank, dest)
     }
 
+    fn host(&self) -> Option<u64> {
+        self.scheduler.host(self.rank)
+    }
+
     fn now(&self) -> Instant {
         self.scheduler.now()
     }

@@ -76,6 +76,17 @@ impl Blocked {
         }
     }
 
+    /// Adds what a collective beside the call waits for. If the call `needs` that collective, it
+    /// needs the same ranks.
+    pub(crate) fn include(&mut self, other: Self, needs: bool) {
+        self.report.waits_for.extend(other.report.waits_for);
+        self.report.needs.extend(other.report.needs.into_iter().filter(|_| needs));
+        self.arriving.extend(other.arriving);
+        if other.report.obstacle == Obstacle::Transient {
+            self.transient();
+        }
+    }
+
     pub(crate) fn held_by(&mut self, dest: usize, cap: Cap) {
         if self.report.obstacle == Obstacle::Peers {
             self.report.obstacle = Obstacle::Limit(dest as u32, cap);

@@ -66,6 +66,10 @@ pub(super) enum Kind {
     AllToAll,
     AllToAllInto,
     ExactSum,
+    ReduceScatterInPlace,
+    AllGatherInPlace,
+    AllGatherParts,
+    AllToAllParts,
     AllGatherValue,
     Scan,
     ExclusiveScan,
@@ -75,6 +79,8 @@ pub(super) enum Kind {
     Scatter,
     BroadcastValue,
     GatherValue,
+    BroadcastVec,
+    GatherParts,
     Split,
     /// `send_recv` round a ring.
     Shift,
@@ -84,10 +90,13 @@ pub(super) enum Kind {
     Burst,
     /// All send to the root, which takes them as they come.
     Funnel,
+    /// Requests between random pairs, and collectives among them, which each rank starts and waits
+    /// for in an order of its own.
+    Tangle,
 }
 
 impl Kind {
-    pub(super) const COLLECTIVES: [Self; 17] = [
+    pub(super) const COLLECTIVES: [Self; 23] = [
         Self::Barrier,
         Self::AllReduce,
         Self::ReduceScatter,
@@ -105,6 +114,12 @@ impl Kind {
         Self::Scatter,
         Self::BroadcastValue,
         Self::GatherValue,
+        Self::ReduceScatterInPlace,
+        Self::AllGatherInPlace,
+        Self::AllGatherParts,
+        Self::AllToAllParts,
+        Self::BroadcastVec,
+        Self::GatherParts,
     ];
 
     /// Whether no rank can finish it before it has heard from all.
@@ -126,7 +141,9 @@ impl Program {
         for _ in 0..rng.u8(1..10) {
             let kind = match rng.u8(..10) {
                 0 | 1 => Kind::Split,
-                2..6 => pick(rng, &[Kind::Shift, Kind::Pairs, Kind::Burst, Kind::Funnel]),
+                2..6 => {
+                    pick(rng, &[Kind::Shift, Kind::Pairs, Kind::Burst, Kind::Funnel, Kind::Tangle])
+                }
                 _ => pick(rng, &Kind::COLLECTIVES),
             };
             let mut step = program.step(rng, kind, program.scopes.len());
@@ -185,6 +202,11 @@ impl Step {
     /// The same on every rank.
     pub(super) fn rng(&self, a: usize, b: usize) -> Rng {
         Rng::with_seed(self.salt ^ (a as u64) << 40 ^ (b as u64) << 20).fork()
+    }
+
+    /// Whether that rank of the group makes its call as a request, where there is such a form.
+    pub(super) fn is_request(&self, rank: usize) -> bool {
+        self.rng(rank, 99).u8(..3) == 0
     }
 
     pub(super) fn color_and_key(&self, rank: usize) -> (u64, i64) {

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use spmd_core::{ErrorKind, LaunchError};
 
 use super::flaw::{Family, Flaw, FlawKind};
-use super::program::{Program, pick};
+use super::program::{Program, below, pick};
 use super::run::{Ending, Run};
 use super::watchdog;
 use crate::Simulation;
@@ -92,6 +92,10 @@ fn draw(seed: u64, family: Option<Family>) -> Run {
     let mut simulation = Simulation::new(seed, size).liveness(LIVENESS);
     // No rank blocks outside its calls, so however busy the machine is, none is to be set aside.
     simulation.grace = Duration::from_secs(3600);
+    let hosts = pick(rng, &[0, 0, 2, 2, 3]);
+    let (block, scattered) = (size.div_ceil(hosts.max(1)), rng.bool());
+    let host = |rank| if scattered { below(rng, hosts) } else { rank / block } as u64;
+    simulation.hosts = (0..size).filter(|_| hosts > 0).map(host).collect();
     let computing: Duration = program.steps.iter().filter_map(|step| Some(step.slow?.1)).sum();
     let mut timeout = Some(computing + Duration::from_secs(5));
     match flaw.as_ref().map(|flaw| (&flaw.kind, &flaw.ranks[..])) {

@@ -1,8 +1,9 @@
 //! Takes one step of a random program, and compares what comes out with the serial answer.
 
 use bytemuck::Pod;
+use fastrand::Rng;
 use spmd_core::op::{Max, Op};
-use spmd_core::{ErrorKind, Result, World};
+use spmd_core::{ErrorKind, Parts, Result, World};
 
 use super::program::{Element, Kind, Limits, Step, below};
 use crate::Sim;
@@ -32,13 +33,15 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    fn take<E: Pod + Ord>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn take<E: Pod + Ord + Send + Sync>(&self, world: &mut World<Sim>) -> Result<bool> {
         match self.step.kind {
             Kind::Shift => self.shift::<E>(world),
             Kind::Pairs => self.pairs::<E>(world),
             Kind::Burst => self.burst::<E>(world),
             Kind::Funnel => self.funnel::<E>(world),
+            Kind::Tangle => self.tangle::<E>(world),
             Kind::AllReduce
+            | Kind::ReduceScatterInPlace
             | Kind::ReduceScatter
             | Kind::Scan
             | Kind::ExclusiveScan
@@ -50,10 +53,10 @@ impl Place<'_> {
         }
     }
 
-    fn reduction<E: Pod + Eq>(
+    fn reduction<E: Pod + Eq + Send>(
         &self,
         world: &mut World<Sim>,
-        op: impl Op<E>,
+        op: impl Op<E> + Send,
         serial: fn(E, E) -> E,
     ) -> Result<bool> {
         let Self { rank, size, .. } = *self;
@@ -62,7 +65,24 @@ impl Place<'_> {
         let input = |rank| self.data::<E>(rank, 0, len);
         let over = |ranks: usize| tree(0, ranks, &input, serial);
         let (mut buffer, root, first) = (input(rank), self.root(), self.data(0, 1, 1)[0]);
+        let (share, by_request) = (world.share(len), self.step.is_request(rank));
         Ok(match self.step.kind {
+            Kind::AllReduce if by_request => {
+                world.overlap(|ops| ops.all_reduce(buffer, op).wait())? == over(size)
+            }
+            Kind::Reduce if by_request => {
+                world.overlap(|ops| ops.reduce(root, buffer, op).wait())?
+                    == if rank == root { over(size) } else { input(rank) }
+            }
+            Kind::ReduceScatterInPlace => {
+                match by_request {
+                    true => drop(
+                        world.overlap(|ops| Ok(ops.reduce_scatter_in_place(&mut buffer, op)))?,
+                    ),
+                    false => world.reduce_scatter_in_place(&mut buffer, op)?,
+                }
+                buffer[share.clone()] == over(size)[share]
+            }
             Kind::AllReduce if len == 1 => [world.all_reduce_scalar(buffer[0], op)?] == *over(size),
             Kind::AllReduce => world.all_reduce(&mut buffer, op).map(|()| buffer == over(size))?,
             Kind::Scan => world.scan(&mut buffer, op).map(|()| buffer == over(rank + 1))?,
@@ -82,14 +102,57 @@ impl Place<'_> {
         })
     }
 
-    fn movement<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn movement<E: Pod + Eq + Send>(&self, world: &mut World<Sim>) -> Result<bool> {
         let (rank, ranks, root, len) = (self.rank, 0..self.size, self.root(), self.step.len);
         let parts_for = |to| ranks.clone().map(|from| self.part::<E>(from, to)).collect::<Vec<_>>();
         let parts_of = |from| ranks.clone().map(|to| self.part::<E>(from, to)).collect::<Vec<_>>();
         let blocks_for = |to| ranks.clone().flat_map(move |from| self.data::<E>(from, to, len));
         let values = || ranks.clone().map(|from| self.value(from)).collect::<Vec<_>>();
         let output = || vec![E::zeroed(); len * self.size];
+        let by_request = self.step.is_request(rank);
+        let mut flat = Parts::default();
+        // A buffer that has held as much before takes the parts in place.
+        let mut twice = |call: &mut dyn FnMut(&mut Parts<E>) -> Result<()>,
+                         expected: Vec<Vec<E>>| {
+            (0..2).try_fold(true, |right, _| {
+                call(&mut flat).map(|()| right && flat.iter().eq(&expected))
+            })
+        };
         Ok(match self.step.kind {
+            Kind::Barrier if by_request => {
+                world.overlap(|ops| ops.barrier().wait()).map(|()| true)?
+            }
+            Kind::Broadcast if by_request => {
+                world.overlap(|ops| ops.broadcast(root, self.data::<E>(rank, 0, len)).wait())?
+                    == self.data(root, 0, len)
+            }
+            Kind::AllToAll if by_request => {
+                world.overlap(|ops| ops.all_to_all(parts_of(rank)).wait())? == parts_for(rank)
+            }
+            Kind::AllGatherInPlace => {
+                let (all, mut buffer, share) =
+                    (self.data::<E>(0, 0, len), vec![E::zeroed(); len], world.share(len));
+                buffer[share.clone()].copy_from_slice(&all[share]);
+                match by_request {
+                    true => buffer = world.overlap(|ops| ops.all_gather_in_place(buffer).wait())?,
+                    false => world.all_gather_in_place(&mut buffer)?,
+                }
+                buffer == all
+            }
+            Kind::BroadcastVec => {
+                let mut vector = self.part::<E>(rank, 0);
+                world.broadcast_vec(root, &mut vector).map(|()| vector == self.part(root, 0))?
+            }
+            Kind::GatherParts => {
+                let expected = if rank == root { parts_for(0) } else { Vec::new() };
+                twice(&mut |flat| world.gather_parts(root, &self.part(rank, 0), flat), expected)?
+            }
+            Kind::AllGatherParts => {
+                twice(&mut |flat| world.all_gather_parts(&self.part(rank, 0), flat), parts_for(0))?
+            }
+            Kind::AllToAllParts => {
+                twice(&mut |flat| world.all_to_all_parts(parts_of(rank), flat), parts_for(rank))?
+            }
             Kind::Barrier => world.barrier().map(|()| true)?,
             Kind::Broadcast => {
                 let mut buffer = self.data::<E>(rank, 0, len);
@@ -216,7 +279,7 @@ impl Place<'_> {
         Ok(right)
     }
 
-    fn funnel<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn funnel<E: Pod + Eq + Send>(&self, world: &mut World<Sim>) -> Result<bool> {
         let (root, each) = (self.root(), 1 + self.step.salt as usize % 4);
         if self.rank != root {
             (0..each).try_for_each(|index| {
@@ -226,11 +289,65 @@ impl Place<'_> {
         }
         let (mut taken, mut right) = (vec![0; self.size], true);
         for _ in 0..each * (self.size - 1) {
-            let (from, message) = world.recv_any::<E>(self.tag)?;
+            let (from, message) = match self.step.is_request(root) {
+                true => world.overlap(|ops| ops.recv_any::<E>(self.tag).wait())?,
+                false => world.recv_any::<E>(self.tag)?,
+            };
             right &= taken[from] < each && message == self.part(from, taken[from]);
             taken[from] += 1;
         }
         Ok(right)
+    }
+
+    fn tangle<E: Pod + Ord + Send + Sync>(&self, world: &mut World<Sim>) -> Result<bool> {
+        let Self { rank, size, .. } = *self;
+        let (mut shared, mut own) = (self.step.rng(0, 0), self.step.rng(rank, 1));
+        let mut draw = |index| {
+            (index, below(&mut shared, size), below(&mut shared, size), self.tag + shared.u32(..3))
+        };
+        let messages = Vec::from_iter((0..4 * size).map(&mut draw));
+        // Only the messages of one pair and tag have to be started in order.
+        let (mut starts, salt) = (Vec::new(), own.u64(..));
+        for &(index, from, to, tag) in &messages {
+            let key = |sends: bool| {
+                Rng::with_seed(
+                    salt ^ (from << 40 | to << 20) as u64 ^ u64::from(tag << 1 | u32::from(sends)),
+                )
+                .u64(..)
+            };
+            starts.extend((from == rank).then(|| (key(true), index, true)));
+            starts.extend((to == rank).then(|| (key(false), index, false)));
+        }
+        starts.sort_unstable();
+        let input = |rank| self.data::<E>(rank, 0, self.step.len);
+        world.overlap(|ops| {
+            let (mut sums, mut recvs, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+            for (_, index, sends) in starts {
+                let ((_, from, to, tag), message) = (messages[index], self.part::<E>(index, 0));
+                if sends {
+                    ops.send(to, tag, message);
+                } else {
+                    recvs.push(ops.recv_into(from, tag, vec![E::zeroed(); message.len()]));
+                    expected.push(message);
+                }
+                if sums.is_empty() && own.u8(..4) == 0 {
+                    sums.push(ops.all_reduce(input(rank), mix));
+                }
+            }
+            sums.extend((sums.len()..2).map(|_| ops.all_reduce(input(rank), mix)));
+            let mut right = true;
+            while !recvs.is_empty() {
+                let index = below(&mut own, recvs.len());
+                let (index, (message, _)) = match own.bool() || recvs[index].is_done() {
+                    true => (index, recvs.remove(index).wait()?),
+                    false => ops.wait_any(&mut recvs)?,
+                };
+                right &= message == expected.remove(index);
+            }
+            sums.into_iter().rev().try_fold(right, |right, sum| {
+                Ok(right & (sum.wait()? == tree(0, size, &input, mix)))
+            })
+        })
     }
 
     fn root(&self) -> usize {
