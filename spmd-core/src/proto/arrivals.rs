@@ -132,12 +132,6 @@ impl<P: Posted> Receiver for Arrivals<'_, P> {
         self.engine.trickle(from, header, awaited);
     }
 
-    fn sending(&mut self, dest: usize) {
-        if self.engine.is_peer(dest) {
-            self.engine.reaching(dest);
-        }
-    }
-
     fn wants_more(&self) -> bool {
         !self.posted.is_satisfied()
     }

@@ -342,10 +342,6 @@ impl Engine {
         }
     }
 
-    pub(super) fn reaching(&mut self, dest: usize) {
-        self.stall.reaching(dest);
-    }
-
     pub(super) fn link_ended(&mut self, from: usize, why: &dyn Display) {
         if !self.peers.has_left(from) {
             let why = escape(&why.to_string());

@@ -44,12 +44,6 @@ impl<'a> Inbox<'a> {
         self.receiver.ended(from, &why);
     }
 
-    /// Some of what was queued for rank `dest` has moved on. A call that waits for a slow link to
-    /// become [`flushed`](super::Transport::flushed) then starts its timeout again.
-    pub fn sending(&mut self, dest: usize) {
-        self.receiver.sending(dest);
-    }
-
     /// False once the call that polls has all its messages. A transport that can leave frames
     /// where they are for the next poll may then stop, which saves copying them aside.
     #[inline]

@@ -47,8 +47,6 @@ pub(crate) trait Receiver {
     fn finish(&mut self, _from: usize) {}
     /// More bytes have come of a frame that nobody claimed, and that began in an earlier piece.
     fn trickle(&mut self, _from: usize, _header: &Header) {}
-    /// Bytes that were queued for that rank have moved on.
-    fn sending(&mut self, _dest: usize) {}
     fn wants_more(&self) -> bool {
         true
     }

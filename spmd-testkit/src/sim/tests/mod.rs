@@ -3,12 +3,14 @@
 
 mod blame;
 mod conformance;
+mod deadlines;
 mod flaw;
 mod program;
 mod random;
 mod run;
 mod simulator;
 mod steps;
+mod warnings;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;

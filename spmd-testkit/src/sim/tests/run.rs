@@ -159,7 +159,7 @@ impl Rank<'_> {
         let next = members.iter().position(|&member| member == next).unwrap();
         match (&flaw.kind, place % 2) {
             (FlawKind::WaitsInRing, 0) if flaw.step.is_multiple_of(2) => {
-                world.overlap(|ops| Ok(drop(ops.recv::<u8>(next, UNSENT))))
+                world.overlap(|ops| Ok(ops.recv::<u8>(next, UNSENT)).map(drop))
             }
             (FlawKind::WaitsInRing, 0) | (FlawKind::Floods, 1) => {
                 world.recv::<u8>(next, UNSENT).map(drop)

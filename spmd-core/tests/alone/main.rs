@@ -5,7 +5,7 @@
 mod huge;
 mod memory;
 mod threads;
-#[path = "../threads/watchdog.rs"]
+#[path = "../engine/watchdog.rs"]
 mod watchdog;
 
 use std::sync::Mutex;

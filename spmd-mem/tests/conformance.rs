@@ -1,23 +1,6 @@
-//! The engine on threads, as a program sees it.
+//! The transport between threads. The engine's own tests, in `spmd-core`, run on it too.
 
 #![forbid(unsafe_code)]
-
-mod bad_input;
-mod clock;
-mod diagnosis;
-mod elements;
-mod exact_sum;
-mod failure;
-mod groups;
-mod launch;
-mod limits;
-mod messages;
-mod mismatch;
-mod reference;
-mod support;
-mod traffic;
-mod values;
-mod watchdog;
 
 mod conformance {
     spmd_testkit::conformance!(|size| spmd_mem::connect(size).unwrap());

@@ -65,14 +65,14 @@ fn no_thread_or_descriptor_outlives_a_launch() {
     let ranks = || {
         let name = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).ok();
         let names = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
-        names.filter(|name| name.starts_with("rank ")).count()
+        names.filter(|name| name.starts_with("rank ") || name.starts_with("spmd")).count()
     };
     let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
     alone(|| {
         let before = descriptors();
         for panics in [false, true] {
             let outcome = launch(5, |world| {
-                world.barrier()?;
+                world.overlap(|ops| ops.barrier().wait())?;
                 assert!(ranks() >= 5 && !(panics && world.rank() == 2));
                 Ok(world.barrier()?)
             });

@@ -109,6 +109,56 @@ fn small_calls_allocate_nothing_once_warm() {
 }
 
 #[test]
+fn ragged_and_in_place_calls_allocate_no_result_once_warm() {
+    alone(|| {
+        let outcome = launch(3, |world| {
+            let (part, mut buffer, mut parts) = (
+                vec![1u8; 16 * MIB + world.rank()],
+                vec![0u8; 24 * MIB],
+                spmd_core::Parts::default(),
+            );
+            world.all_gather_parts(&part, &mut parts)?;
+            world.barrier()?;
+            // Only frames that come before their receive take memory, and windows bound those.
+            let before = PeakAlloc.current_usage();
+            PeakAlloc.reset_peak_usage();
+            world.barrier()?;
+            world.all_gather_parts(&part, &mut parts)?;
+            world.all_to_all_parts([&part; 3], &mut parts)?;
+            world.reduce_scatter_in_place(&mut buffer, Sum)?;
+            world.all_gather_in_place(&mut buffer)?;
+            world.broadcast_vec(0, &mut buffer)?;
+            Ok(PeakAlloc.peak_usage().saturating_sub(before))
+        });
+        let grown = outcome.unwrap();
+        assert!(grown.iter().all(|&bytes| bytes < 24 * MIB), "{grown:?}");
+    });
+}
+
+#[test]
+fn a_long_scope_does_not_grow() {
+    alone(|| {
+        let peak = peak_of(|| {
+            let outcome = launch(2, |world| {
+                let other = 1 - world.rank();
+                Ok(world.overlap(|ops| {
+                    for tag in 0..30_000 {
+                        let received = ops.recv::<u8>(other, tag);
+                        ops.send(other, tag, vec![0u8; 100]);
+                        ops.all_reduce(vec![0u8; 100], Sum);
+                        received.wait()?;
+                        ops.barrier().wait()?;
+                    }
+                    Ok(())
+                })?)
+            });
+            outcome.unwrap();
+        });
+        assert!(peak < MIB / 2, "{peak} bytes");
+    });
+}
+
+#[test]
 fn a_world_frees_all_that_it_held() {
     alone(|| {
         let before = PeakAlloc.current_usage();
