@@ -135,6 +135,13 @@ fn the_environment_brings_a_warning_forward() {
 }
 
 #[test]
+#[cfg(feature = "mem")]
+fn threads_transpose_blocks_that_pass_the_pending_limits() {
+    program(transpose);
+    assert_greeted([start("SPMD_SIZE=2")], 2);
+}
+
+#[test]
 #[cfg(not(feature = "tcp"))]
 fn without_tcp_a_launcher_is_an_error_that_names_the_feature() {
     program(greet);
@@ -238,6 +245,13 @@ mod processes {
         });
         let job = Job::new(8, "localhost");
         assert_greeted((0..8).map(|rank| job.start(rank, "")).collect::<Vec<_>>(), 8);
+    }
+
+    #[test]
+    fn processes_transpose_blocks_that_pass_the_pending_limits() {
+        program(transpose);
+        let job = Job::new(2, "localhost");
+        assert_greeted([0, 1].map(|rank| job.start(rank, "")), 2);
     }
 
     #[test]
@@ -350,6 +364,28 @@ fn greet(world: &mut World<AnyTransport>) -> Result<(), BoxError> {
     let size = world.all_reduce_scalar(1_u64, spmd::op::Sum)?;
     println!("rank {} of {size}", world.rank());
     Ok(())
+}
+
+/// Two ranks trade the blocks off the diagonal of a matrix, each of which is larger than the 64 MiB
+/// that a rank holds by default. Both send first, which blocking calls could not.
+#[cfg(any(feature = "mem", all(feature = "tcp", target_os = "linux")))]
+fn transpose(world: &mut World<AnyTransport>) -> Result<(), BoxError> {
+    const ORDER: usize = 5800;
+    const SIDE: usize = ORDER / 2;
+    let (rank, other) = (world.rank(), 1 - world.rank());
+    let entry = |row: usize, column: usize| (row * ORDER + column) as f64;
+    let places = || (0..SIDE).flat_map(|i| (0..SIDE).map(move |j| (i, j)));
+    let ours: Vec<_> = places().map(|(i, j)| entry(rank * SIDE + j, other * SIDE + i)).collect();
+    assert!(size_of_val(&ours[..]) > 64 << 20);
+
+    let theirs = world.overlap(|ops| {
+        let sent = ops.send(other, 0, ours);
+        let received = ops.recv::<f64>(other, 0);
+        sent.wait()?;
+        received.wait()
+    })?;
+    assert!(theirs.into_iter().eq(places().map(|(i, j)| entry(other * SIDE + j, rank * SIDE + i))));
+    greet(world)
 }
 
 /// In a process that [`start`] made, runs `body` and exits. In the test itself, does nothing.

@@ -1,4 +1,5 @@
-//! Heat spreading through an insulated plate, on a grid of ranks that exchange halos.
+//! Heat spreading through an insulated plate, on a grid of ranks. Each rank exchanges halos with its
+//! neighbours while it computes the cells that need none.
 //!
 //! ```text
 //! cargo run --release --example heat               # writes heat.png
@@ -26,8 +27,8 @@ const RATE: f64 = 0.2;
 struct Tile {
     xs: Range<usize>,
     ys: Range<usize>,
-    /// The ranks to the left and right, then above and below. `None` is the plate's edge.
-    neighbours: [[Option<usize>; 2]; 2],
+    /// The ranks to the left, to the right, above and below. `None` is the plate's edge.
+    neighbours: [Option<usize>; 4],
 }
 
 impl Tile {
@@ -40,8 +41,10 @@ impl Tile {
             xs: WIDTH * column / columns..WIDTH * (column + 1) / columns,
             ys: HEIGHT * row / rows..HEIGHT * (row + 1) / rows,
             neighbours: [
-                [(column > 0).then(|| rank - 1), (column + 1 < columns).then(|| rank + 1)],
-                [(row > 0).then(|| rank - columns), (row + 1 < rows).then(|| rank + columns)],
+                (column > 0).then(|| rank - 1),
+                (column + 1 < columns).then(|| rank + 1),
+                (row > 0).then(|| rank - columns),
+                (row + 1 < rows).then(|| rank + columns),
             ],
         }
     }
@@ -89,33 +92,45 @@ fn step<T: Transport>(world: &mut World<T>, tile: &Tile, heat: &[f64]) -> spmd::
     let (width, height) = (tile.xs.len(), tile.ys.len());
     let column = |x: usize| heat.chunks(width).map(|row| row[x]).collect::<Vec<_>>();
     let row = |y: usize| &heat[y * width..][..width];
-    let [left, right] = halos(world, tile.neighbours[0], [&column(0), &column(width - 1)])?;
-    let [above, below] = halos(world, tile.neighbours[1], [row(0), row(height - 1)])?;
+    let edges = [column(0), column(width - 1), row(0).to_vec(), row(height - 1).to_vec()];
+    // Where there is no neighbour, the edge stands in for its own halo, so no heat flows out. That
+    // is the insulation.
+    let mut halos = edges.clone();
+    let mut next = vec![0.0; heat.len()];
 
-    let mut next = Vec::with_capacity(heat.len());
-    for y in 0..height {
-        let north = if y == 0 { &above } else { row(y - 1) };
-        let south = if y + 1 == height { &below } else { row(y + 1) };
-        let here = [&[left[y]], row(y), &[right[y]]].concat();
-        next.extend((0..width).map(|x| {
-            let around = north[x] + south[x] + here[x] + here[x + 2];
-            here[x + 1] + RATE * (around - 4.0 * here[x + 1])
-        }));
+    world.overlap(|ops| {
+        for ((neighbour, edge), halo) in tile.neighbours.into_iter().zip(&edges).zip(&mut halos) {
+            if let Some(neighbour) = neighbour {
+                ops.recv_into(neighbour, 0, &mut halo[..]);
+                ops.send(neighbour, 0, &edge[..]);
+            }
+        }
+        for y in 1..height - 1 {
+            let (north, here, south) = (row(y - 1), row(y), row(y + 1));
+            for x in 1..width - 1 {
+                next[y * width + x] =
+                    relax(here[x], [north[x], south[x], here[x - 1], here[x + 1]]);
+            }
+        }
+        // The scope waits for its requests as it ends.
+        Ok(())
+    })?;
+
+    let [left, right, above, below] = &halos;
+    let top_and_bottom = (0..width).flat_map(|x| [(x, 0), (x, height - 1)]);
+    for (x, y) in top_and_bottom.chain((0..height).flat_map(|y| [(0, y), (width - 1, y)])) {
+        let north = if y == 0 { above[x] } else { row(y - 1)[x] };
+        let south = if y + 1 == height { below[x] } else { row(y + 1)[x] };
+        let west = if x == 0 { left[y] } else { row(y)[x - 1] };
+        let east = if x + 1 == width { right[y] } else { row(y)[x + 1] };
+        next[y * width + x] = relax(row(y)[x], [north, south, west, east]);
     }
     Ok(next)
 }
 
-/// Trades two opposite edges of a tile for the cells just beyond them. Where there is no
-/// neighbour the edge stands in for its own halo, so no heat flows out: that is the insulation.
-fn halos<T: Transport>(
-    world: &mut World<T>,
-    [before, after]: [Option<usize>; 2],
-    [first, last]: [&[f64]; 2],
-) -> spmd::Result<[Vec<f64>; 2]> {
-    let mut halos = [first.to_vec(), last.to_vec()];
-    world.send_recv(after, before, 0, last, &mut halos[0])?;
-    world.send_recv(before, after, 0, first, &mut halos[1])?;
-    Ok(halos)
+/// A cell's heat after one step.
+fn relax(here: f64, [north, south, west, east]: [f64; 4]) -> f64 {
+    here + RATE * (north + south + west + east - 4.0 * here)
 }
 
 /// Each step shrinks every cosine wave in the plate by a known factor. The first wave is flat,

@@ -4,8 +4,9 @@
 //! cargo run --release --example train
 //! ```
 //!
-//! Every rank has a copy of the model and takes a share of each batch. One `all_reduce` adds up
-//! the gradients, with the same bits on every rank, so the copies never drift apart.
+//! Every rank has a copy of the model and takes a share of each batch. Each layer's gradient is a
+//! bucket, which the ranks add up while the backward pass goes on to the next layer. The sums have
+//! the same bits on every rank, so the copies never drift apart.
 //!
 //! The data are 1,797 images of 8 by 8 pixels from "Optical Recognition of Handwritten Digits", by
 //! E. Alpaydin and C. Kaynak, in the UCI Machine Learning Repository. The smartcore crate ships
@@ -13,9 +14,12 @@
 
 mod model;
 
-use spmd::op::Sum;
+use std::hash::{DefaultHasher, Hasher};
 
-use model::{Model, PARAMETERS, PIXELS};
+use spmd::op::Sum;
+use spmd::{Transport, World};
+
+use model::{FIRST_LAYER, Model, PARAMETERS, PIXELS, Pass};
 
 const EPOCHS: usize = 20;
 const BATCH: usize = 64;
@@ -44,15 +48,15 @@ fn main() -> Result<(), spmd::LaunchError> {
             random.shuffle(training);
             let mut loss = 0.0;
             for batch in training.chunks(BATCH) {
-                let mut gradient = [0.0; PARAMETERS];
-                for &(image, digit) in batch.iter().skip(rank).step_by(size) {
-                    loss += model.add_gradient(image, digit, &mut gradient);
-                }
-                world.all_reduce(&mut gradient, Sum)?;
+                let share = batch.iter().skip(rank).step_by(size);
+                let passes: Vec<_> =
+                    share.map(|&(image, digit)| model.pass(image, digit)).collect();
+                passes.iter().for_each(|pass| loss += pass.loss);
+                let gradient = backward(world, &model, &passes)?;
                 model.descend(&gradient, LEARNING_RATE / BATCH as f32);
             }
 
-            let share = test.iter().skip(rank).step_by(size);
+            let share = test[world.share(test.len())].iter();
             let correct = share.filter(|&&(image, digit)| model.read(image) == digit).count();
             accuracy = world.all_reduce_scalar(correct, Sum)? as f64 / test.len() as f64;
             let loss = world.all_reduce_scalar(loss, Sum)? / training.len() as f32;
@@ -66,9 +70,32 @@ fn main() -> Result<(), spmd::LaunchError> {
         if model.parameters != first_copy {
             return Err("this rank's model differs from rank 0's".into());
         }
+        if rank == 0 {
+            let mut checksum = DefaultHasher::new();
+            checksum.write(bytemuck::cast_slice(&model.parameters));
+            println!("the model's checksum is {:016x}", checksum.finish());
+        }
         if accuracy < REQUIRED_ACCURACY {
             return Err(format!("the accuracy is {accuracy:.3}, below {REQUIRED_ACCURACY}").into());
         }
         Ok(())
     })
+}
+
+/// The gradient of the loss over all ranks' passes.
+fn backward<T: Transport>(
+    world: &mut World<T>,
+    model: &Model,
+    passes: &[Pass],
+) -> spmd::Result<[f32; PARAMETERS]> {
+    let mut gradient = [0.0; PARAMETERS];
+    let (first, second) = gradient.split_at_mut(FIRST_LAYER);
+    world.overlap(|ops| {
+        model.add_second_layers_gradient(passes, second);
+        let second = ops.all_reduce(second, Sum);
+        model.add_first_layers_gradient(passes, first);
+        ops.all_reduce(first, Sum).wait()?;
+        second.wait().map(drop)
+    })?;
+    Ok(gradient)
 }

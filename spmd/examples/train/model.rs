@@ -5,12 +5,21 @@ const HIDDEN: usize = 48;
 const DIGITS: usize = 10;
 
 /// A layer has a row for each unit: a weight for each input, and then a bias.
-const FIRST_LAYER: usize = HIDDEN * (PIXELS + 1);
+pub(crate) const FIRST_LAYER: usize = HIDDEN * (PIXELS + 1);
 pub(crate) const PARAMETERS: usize = FIRST_LAYER + DIGITS * (HIDDEN + 1);
 
 pub(crate) struct Model {
-    /// Both layers in one buffer, so that one call can combine a whole gradient.
+    /// The first layer, and then the second.
     pub(crate) parameters: [f32; PARAMETERS],
+}
+
+/// What the forward pass over one image leaves for the backward pass.
+pub(crate) struct Pass<'a> {
+    pub(crate) loss: f32,
+    image: &'a [f32],
+    hidden: [f32; HIDDEN],
+    /// The slope of the loss in each digit's score.
+    errors: [f32; DIGITS],
 }
 
 impl Model {
@@ -24,21 +33,29 @@ impl Model {
         (0..DIGITS).fold(0, |best, digit| if chances[digit] > chances[best] { digit } else { best })
     }
 
-    /// Adds the gradient of one image's cross-entropy loss, and returns that loss.
-    pub(crate) fn add_gradient(&self, image: &[f32], digit: usize, gradient: &mut [f32]) -> f32 {
+    /// The forward pass over one image, with its cross-entropy loss.
+    pub(crate) fn pass<'a>(&self, image: &'a [f32], digit: usize) -> Pass<'a> {
         let (hidden, mut errors) = self.forward(image);
         let loss = -errors[digit].ln();
         errors[digit] -= 1.0;
+        Pass { loss, image, hidden, errors }
+    }
 
+    pub(crate) fn add_second_layers_gradient(&self, passes: &[Pass], gradient: &mut [f32]) {
+        for pass in passes {
+            add_outer_product(gradient, &pass.errors, &pass.hidden);
+        }
+    }
+
+    pub(crate) fn add_first_layers_gradient(&self, passes: &[Pass], gradient: &mut [f32]) {
         let rows = self.parameters[FIRST_LAYER..].chunks(HIDDEN + 1);
-        let hidden_errors: [f32; HIDDEN] = std::array::from_fn(|unit| {
-            let error = rows.clone().zip(errors).map(|(row, error)| row[unit] * error).sum();
-            if hidden[unit] > 0.0 { error } else { 0.0 }
-        });
-        let (first, second) = gradient.split_at_mut(FIRST_LAYER);
-        add_outer_product(first, &hidden_errors, image);
-        add_outer_product(second, &errors, &hidden);
-        loss
+        for Pass { image, hidden, errors, .. } in passes {
+            let hidden_errors: [f32; HIDDEN] = std::array::from_fn(|unit| {
+                let error = rows.clone().zip(errors).map(|(row, error)| row[unit] * error).sum();
+                if hidden[unit] > 0.0 { error } else { 0.0 }
+            });
+            add_outer_product(gradient, &hidden_errors, image);
+        }
     }
 
     pub(crate) fn descend(&mut self, gradient: &[f32], rate: f32) {
