@@ -1,7 +1,7 @@
 //! The calls that the world makes.
 
 use arbitrary::Arbitrary;
-use spmd_core::{Group, Result, Transport, World};
+use spmd_core::{Group, Parts, Result, Transport, World};
 
 use crate::forge::{Signature, U8, U32};
 use crate::peers::Hint;
@@ -9,7 +9,7 @@ use crate::peers::Hint;
 /// The element type of a serialised value.
 const VALUE: u32 = 4 << 28 | 1;
 /// The code of an operator that is a closure.
-const CLOSURE: u16 = 1;
+const CLOSURE: u8 = 1;
 
 #[derive(Arbitrary, Debug)]
 pub(crate) struct Call {
@@ -40,6 +40,12 @@ enum Kind {
     Scatter,
     BroadcastValue,
     GatherValue,
+    ReduceScatterInPlace,
+    AllGatherInPlace,
+    BroadcastVec,
+    GatherParts,
+    AllGatherParts,
+    AllToAllParts,
     Send,
     Recv,
     RecvInto,
@@ -49,6 +55,7 @@ enum Kind {
     TryProbe,
     SendValue,
     RecvValue,
+    Requests,
 }
 
 #[derive(Default)]
@@ -56,13 +63,14 @@ pub(crate) struct Program {
     /// The latest.
     group: Option<Group>,
     /// Collectives begun in the world, and in that group.
-    turns: [u64; 2],
+    begun: [u64; 2],
     splits: u64,
+    parts: Parts<u32>,
 }
 
 impl Call {
     pub(crate) fn is_collective(&self) -> bool {
-        self.kind as u16 <= Kind::GatherValue as u16
+        self.kind as u8 < Kind::Send as u8
     }
 
     /// Mostly short, for speed, and otherwise past each threshold.
@@ -116,7 +124,7 @@ impl Program {
             Kind::AllToAllInto => world.all_to_all_into(&data, &mut buffer),
             Kind::ExactSum => world.exact_sum([1.5, -1e300]).map(drop),
             Kind::Split => world.split(0, call.len.into()).map(|group| {
-                (self.group, self.turns[1]) = (Some(group), 0);
+                (self.group, self.begun[1]) = (Some(group), 0);
                 self.splits += 1;
             }),
             Kind::AllGatherValue => world.all_gather_value(&value).map(drop),
@@ -128,6 +136,19 @@ impl Program {
             Kind::Scatter => world.scatter(peer, Some(vec![part; size])).map(drop),
             Kind::BroadcastValue => world.broadcast_value(peer, Some(value)).map(drop),
             Kind::GatherValue => world.gather_value(peer, &value).map(drop),
+            Kind::ReduceScatterInPlace => world.reduce_scatter_in_place(&mut buffer, op),
+            Kind::AllGatherInPlace => world.all_gather_in_place(&mut buffer),
+            Kind::BroadcastVec => world.broadcast_vec(peer, &mut buffer),
+            Kind::GatherParts => world.gather_parts(peer, part, &mut self.parts),
+            Kind::AllGatherParts => world.all_gather_parts(part, &mut self.parts),
+            Kind::AllToAllParts => world.all_to_all_parts(vec![part; size], &mut self.parts),
+            Kind::Requests => world.overlap(|ops| {
+                let any = ops.recv_any::<u32>(0);
+                ops.recv_into(peer, 0, &mut buffer);
+                ops.send(peer, 0, &data);
+                ops.send(peer, 1, part);
+                if any.is_done() { Ok(()) } else { any.cancel().map(drop) }
+            }),
             Kind::Send => world.send(peer, 0, &data),
             Kind::Recv => world.recv::<u32>(peer, 0).map(drop),
             Kind::RecvInto => world.recv_into(peer, 0, &mut buffer).map(drop),
@@ -157,27 +178,28 @@ impl Program {
             _ => U32,
         };
         // Right whenever this rank is the group's first, or that rank has not lied.
-        let id = group.map_or(0, |group| self.splits << 32 | group.members()[0] as u64);
+        let id = group.map_or(0, |group| self.splits << 20 | group.members()[0] as u64);
         let message = Signature { group: id, element, ..Default::default() };
         if !call.is_collective() {
             return message;
         }
-        let turn = &mut self.turns[usize::from(group.is_some())];
-        *turn += 1;
+        let begun = &mut self.begun[usize::from(group.is_some())];
+        *begun += 1;
         let reduces =
-            matches!(call.kind, AllReduce | ReduceScatter | Scan | ExclusiveScan | Reduce);
+            matches!(call.kind, AllReduce | ReduceScatter | Scan | ExclusiveScan | Reduce | ReduceScatterInPlace);
         let count = match call.kind {
             AllGatherInto => block,
-            AllToAllInto | Broadcast => len,
+            AllToAllInto | Broadcast | AllGatherInPlace => len,
             _ if reduces => len,
             _ => 0,
         };
+        let is_rooted = (Broadcast as u8..=GatherValue as u8).contains(&(call.kind as u8)) || matches!(call.kind, BroadcastVec | GatherParts);
         let root = group.map_or(root, |group| group.members()[root]);
         Signature {
             count: count as u64,
-            tag: if call.kind as u16 >= Broadcast as u16 { root as u32 } else { 0 },
-            sequence: *turn,
-            collective: call.kind as u16,
+            tag: if is_rooted { root as u32 } else { 0 },
+            sequence: *begun,
+            collective: call.kind as u8,
             op: if reduces { CLOSURE } else { 0 },
             ..message
         }

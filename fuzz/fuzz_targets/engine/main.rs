@@ -49,6 +49,7 @@ fuzz_target!(|input: Input<'_>| {
     let [message, pending, bytes] = input.our_limits.map(|choice| limit(choice).max(1));
     let options = Options::default()
         .timeout(Some(Duration::from_secs(2)))
+        .warn_after(None)
         .max_message(message)
         .max_pending(pending as usize)
         .max_pending_bytes(bytes);

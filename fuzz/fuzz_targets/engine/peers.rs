@@ -43,6 +43,8 @@ enum Action<'a> {
         site: u8,
     },
     Offer(Twist, Length),
+    /// A frame of any kind with no payload, such as an extra offer or a ping.
+    Signal(u8, Twist, Length),
     Grant {
         offer: u8,
         bytes: Length,
@@ -79,7 +81,7 @@ struct Claims<'a> {
     idle_micros: u64,
     obstacle: u8,
     waits_for: Vec<u8>,
-    tallies: Vec<[u8; 3]>,
+    counts: Vec<[u8; 3]>,
     current: Option<Twist>,
     earlier: Vec<(Twist, &'a [u8])>,
 }
@@ -102,10 +104,10 @@ enum Twist {
     Group(u64),
     Count(u64),
     Tag(u32),
-    Turn(i8),
+    Sequence(i8),
     Element(u32),
     Collective(u8),
-    Op(u16),
+    Op(u8),
 }
 
 pub(crate) struct Peers<'a> {
@@ -192,15 +194,16 @@ impl<'a> Peers<'a> {
             Action::Offer(twist, total) => {
                 header(forge::OFFER, twist, self.length(total)).frame(&[])
             }
+            Action::Signal(kind, twist, total) => header(kind % 24, twist, self.length(total)).frame(&[]),
             Action::Grant { offer, bytes } => {
                 let mut grant = header(forge::GRANT, Twist::None, self.length(bytes));
                 grant.signature.sequence = offer.into();
                 grant.frame(&[])
             }
             Action::Credit { messages, bytes, window } => {
-                let refund =
+                let credit =
                     (messages.into(), self.length(bytes) as u32, self.length(window) as u32);
-                Header { refund, ..Header::new(forge::CREDIT) }.frame(&[])
+                Header { credit, ..Header::new(forge::CREDIT) }.frame(&[])
             }
             Action::Hello(limits) => forge::hello(limits),
             Action::Site(site) => Header::new(forge::SITE).frame(site),
@@ -222,9 +225,9 @@ impl<'a> Peers<'a> {
         let report = Report {
             call: claims.call,
             idle_micros: claims.idle_micros,
-            obstacle: claims.obstacle % 5,
+            obstacle: claims.obstacle % 6,
             waits_for: &claims.waits_for.iter().map(|rank| u32::from(rank % 7)).collect::<Vec<_>>(),
-            tallies: &claims.tallies.iter().map(|tally| tally.map(u64::from)).collect::<Vec<_>>(),
+            counts: &claims.counts.iter().map(|count| count.map(u64::from)).collect::<Vec<_>>(),
             current: &self.records(current.as_slice()),
             earlier: &self.records(&claims.earlier),
         };
@@ -253,9 +256,9 @@ impl<'a> Peers<'a> {
             Twist::Group(group) => signature.group = group,
             Twist::Count(count) => signature.count = count,
             Twist::Tag(tag) => signature.tag = tag,
-            Twist::Turn(by) => signature.sequence = signature.sequence.wrapping_add(by as u64),
+            Twist::Sequence(by) => signature.sequence = signature.sequence.wrapping_add(by as u64),
             Twist::Element(element) => signature.element = element,
-            Twist::Collective(collective) => signature.collective = collective.into(),
+            Twist::Collective(collective) => signature.collective = collective,
             Twist::Op(op) => signature.op = op,
         }
         signature

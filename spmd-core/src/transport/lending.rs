@@ -237,7 +237,7 @@ mod sync {
 }
 
 #[cfg(all(test, loom))]
-mod tests {
+mod model {
     use loom::cell::UnsafeCell;
     use loom::thread;
 

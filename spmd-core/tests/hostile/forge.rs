@@ -26,7 +26,7 @@ pub(crate) struct Header {
     pub(crate) kind: u8,
     pub(crate) site: u8,
     /// Messages, bytes and window.
-    pub(crate) refund: (u16, u32, u32),
+    pub(crate) credit: (u16, u32, u32),
     pub(crate) total: u64,
     pub(crate) signature: Signature,
 }
@@ -58,7 +58,7 @@ impl Header {
 
     /// The header alone, which says that `len` bytes follow.
     pub(crate) fn announcing(&self, len: u32) -> Vec<u8> {
-        let (messages, bytes, window) = self.refund;
+        let (messages, bytes, window) = self.credit;
         let fields: [&[u8]; 7] = [
             &[self.kind, self.site],
             &messages.to_ne_bytes(),
@@ -117,7 +117,7 @@ pub(crate) struct Report<'a> {
     pub(crate) obstacle: u8,
     pub(crate) waits_for: &'a [u32],
     /// A peer, and the frames sent to it and taken from it.
-    pub(crate) tallies: &'a [[u64; 3]],
+    pub(crate) counts: &'a [[u64; 3]],
     pub(crate) current: &'a [(Signature, &'a [u8])],
     pub(crate) earlier: &'a [(Signature, &'a [u8])],
 }
@@ -130,8 +130,8 @@ impl Report<'_> {
         out.extend([0; 12]);
         out.extend((self.waits_for.len() as u32).to_ne_bytes());
         out.extend(self.waits_for.iter().flat_map(|rank| rank.to_ne_bytes()));
-        out.extend((self.tallies.len() as u32).to_ne_bytes());
-        out.extend(self.tallies.as_flattened().iter().flat_map(|count| count.to_ne_bytes()));
+        out.extend((self.counts.len() as u32).to_ne_bytes());
+        out.extend(self.counts.as_flattened().iter().flat_map(|count| count.to_ne_bytes()));
         out.extend(records(self.current));
         out.extend(records(self.earlier));
         // No partners, needs or groups, and no leaver.

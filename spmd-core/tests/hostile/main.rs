@@ -82,13 +82,13 @@ fn nonsense_is_a_protocol_error_that_names_the_sender() {
         ("HTTP", vec![b"GET / HTTP/1.1\r\n".repeat(8)]),
         ("a second greeting", vec![hello(LIMITS)]),
         ("a frame of 4 GiB", vec![Header::message(DATA, 1).announcing(u32::MAX)]),
-        ("a notice of 4 GiB", vec![Header::new(REPORT).announcing(u32::MAX)]),
+        ("a control frame of 4 GiB", vec![Header::new(REPORT).announcing(u32::MAX)]),
         ("a short segment", vec![Header::message(DATA, 9).frame(&[0; 8])]),
         ("mixed messages", vec![begun.clone(), Header::message(DATA, 1).frame(&[0])]),
         ("a goodbye in a message", vec![begun, goodbye(&[])]),
         ("two offers", vec![offer.clone(), offer.clone()]),
         ("not the offered length", vec![offer, Header::message(DATA, 1).frame(&[0])]),
-        ("false credit", vec![Header { refund: (1, 0, 0), ..Header::new(CREDIT) }.frame(&[])]),
+        ("false credit", vec![Header { credit: (1, 0, 0), ..Header::new(CREDIT) }.frame(&[])]),
         ("a long site", vec![Header::new(SITE).frame(&[b'a'; 1000])]),
         ("endless sites", vec![site; 300]),
         ("an empty report", vec![Header::new(REPORT).frame(&[])]),
@@ -156,7 +156,7 @@ fn a_peers_text_is_bounded_and_escaped() {
 
 #[test]
 fn a_collective_may_run_ahead_of_the_greeting() {
-    let reply = Header { refund: (0, 0, 512), ..collective(BARRIER, 1, 0) }.frame(&[]);
+    let reply = Header { credit: (0, 0, 512), ..collective(BARRIER, 1, 0) }.frame(&[]);
     let mut world = start(2, Options::default(), vec![(1, hello([1, 1, 1])), (1, reply)]);
     world.barrier().unwrap();
 }

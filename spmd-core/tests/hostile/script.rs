@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use spmd_core::transport::{Frame, Inbox};
 use spmd_core::{Result, Transport};
 
-/// What even a poll with no wait takes. It is longer than the engine spins.
+/// What even a poll with no wait takes.
 const TICK: Duration = Duration::from_millis(1);
 /// The watchdog: no script is nearly this long.
 const MAX_POLLS: u32 = 200_000;
@@ -54,5 +54,9 @@ impl<F: FnMut(&mut Inbox<'_>) -> bool + Send> Transport for Script<F> {
 
     fn now(&self) -> Instant {
         self.now
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
     }
 }
