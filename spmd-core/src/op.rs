@@ -68,7 +68,8 @@ operators! {
     /// lexicographically, so `[value, rank]` is an arg-min.
     #[doc(alias = "MPI_MIN", alias = "MPI_MINLOC")]
     Min = 4, E: PartialOrd, |a, b| if !is_nan(&a) & (is_nan(&b) | (b < a)) { b } else { a };
-    /// The greatest value, by the rules of [`Min`].
+    /// The greatest value, by the rules of [`Min`]. `[value, -rank]` is an arg-max that gives the
+    /// lowest rank on a tie.
     #[doc(alias = "MPI_MAX", alias = "MPI_MAXLOC")]
     Max = 5, E: PartialOrd, |a, b| if !is_nan(&a) & (is_nan(&b) | (b > a)) { b } else { a };
     /// `a & b`.

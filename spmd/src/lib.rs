@@ -1,4 +1,4 @@
-//! Message passing for Rust programs that run as N ranks, on threads or over TCP.
+//! Message passing for Rust programs that run as N ranks, as threads or as processes.
 //!
 //! ```
 //! use spmd::op::Sum;
@@ -57,6 +57,12 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../../docs/requests.md")]
+    mod requests {}
+    #[doc = include_str!("../../docs/from-mpi.md")]
+    mod from_mpi {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
     #[doc = include_str!("../../docs/recipes.md")]
     mod recipes {}
     #[doc = include_str!("../../docs/guarantees.md")]

@@ -70,7 +70,7 @@ pub(crate) struct Program {
 
 impl Call {
     pub(crate) fn is_collective(&self) -> bool {
-        self.kind as u8 < Kind::Send as u8
+        (self.kind as u8) < Kind::Send as u8
     }
 
     /// Mostly short, for speed, and otherwise past each threshold.
@@ -185,15 +185,18 @@ impl Program {
         }
         let begun = &mut self.begun[usize::from(group.is_some())];
         *begun += 1;
-        let reduces =
-            matches!(call.kind, AllReduce | ReduceScatter | Scan | ExclusiveScan | Reduce | ReduceScatterInPlace);
+        let reduces = matches!(
+            call.kind,
+            AllReduce | ReduceScatter | Scan | ExclusiveScan | Reduce | ReduceScatterInPlace
+        );
         let count = match call.kind {
             AllGatherInto => block,
             AllToAllInto | Broadcast | AllGatherInPlace => len,
             _ if reduces => len,
             _ => 0,
         };
-        let is_rooted = (Broadcast as u8..=GatherValue as u8).contains(&(call.kind as u8)) || matches!(call.kind, BroadcastVec | GatherParts);
+        let is_rooted = (Broadcast as u8..=GatherValue as u8).contains(&(call.kind as u8))
+            || matches!(call.kind, BroadcastVec | GatherParts);
         let root = group.map_or(root, |group| group.members()[root]);
         Signature {
             count: count as u64,

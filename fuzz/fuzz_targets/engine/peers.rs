@@ -194,7 +194,9 @@ impl<'a> Peers<'a> {
             Action::Offer(twist, total) => {
                 header(forge::OFFER, twist, self.length(total)).frame(&[])
             }
-            Action::Signal(kind, twist, total) => header(kind % 24, twist, self.length(total)).frame(&[]),
+            Action::Signal(kind, twist, total) => {
+                header(kind % 24, twist, self.length(total)).frame(&[])
+            }
             Action::Grant { offer, bytes } => {
                 let mut grant = header(forge::GRANT, Twist::None, self.length(bytes));
                 grant.signature.sequence = offer.into();
