@@ -137,6 +137,12 @@ impl Groups {
         Self { world, by_id: FxHashMap::default(), splits: 0 }
     }
 
+    /// For a world that has gone on with these ranks, which are in ascending order.
+    pub(crate) fn of_survivors(rank: usize, ranks: Vec<usize>) -> Self {
+        let (rank, size) = (ranks.partition_point(|&other| other < rank), ranks.len());
+        Self { world: Group::new(WHOLE_WORLD, rank, size, ranks, None), ..Self::new(rank, size) }
+    }
+
     #[inline]
     pub(crate) fn world(&self) -> &Group {
         &self.world

@@ -5,7 +5,7 @@
 //! only provides a transport can depend on this one alone.
 
 // Each of these imports only those after it: `launch`, `world`, `collective`, `driver`, `proto`,
-// `group`, `transport`, `wire`, `error`. A message goes from `world` through `driver::step` and
+// `recovery`, `group`, `transport`, `wire`, `error`. A message goes from `world` through `driver::step` and
 // `proto::send` into a `transport::Frame`. It comes out of a `transport::Inbox` through
 // `proto::arrivals`, and ends in `proto::recv`.
 
@@ -18,6 +18,7 @@ mod launch;
 pub mod op;
 mod options;
 mod proto;
+mod recovery;
 pub mod transport;
 #[cfg(feature = "serde")]
 mod value;

@@ -23,12 +23,19 @@ pub struct Options {
     limits: Limits,
     warn_after: Option<Duration>,
     strict: bool,
+    recoverable: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let limits = Limits { message: 16 << 30, pending: 4096, pending_bytes: 64 << 20 };
-        Self { timeout: None, limits, warn_after: Some(Duration::from_secs(60)), strict: false }
+        Self {
+            timeout: None,
+            limits,
+            warn_after: Some(Duration::from_secs(60)),
+            strict: false,
+            recoverable: false,
+        }
     }
 }
 
@@ -85,6 +92,14 @@ impl Options {
         self
     }
 
+    /// Lets the world go on after it has lost a rank, with [`World::recover`](crate::World::recover).
+    /// Every rank needs this setting. The default is off, and the first failure then stands for ever.
+    #[must_use]
+    pub fn recoverable(mut self, recoverable: bool) -> Self {
+        self.recoverable = recoverable;
+        self
+    }
+
     /// The timeout, for a backend to obey while it connects.
     pub fn get_timeout(&self) -> Option<Duration> {
         self.timeout.unwrap_or(Some(Duration::from_secs(600)))
@@ -121,6 +136,10 @@ impl Options {
 
     pub(crate) fn get_warn_after(&self) -> Option<Duration> {
         self.warn_after
+    }
+
+    pub(crate) fn is_recoverable(&self) -> bool {
+        self.recoverable
     }
 
     pub(crate) fn is_strict(&self) -> bool {

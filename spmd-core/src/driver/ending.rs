@@ -21,7 +21,7 @@ pub(crate) fn report(driver: &mut Driver<'_>, call: &Call, error: Error) -> Erro
         driver.engine_mut().fail(error.clone());
     }
     if driver.check().is_err() {
-        end_links(driver);
+        spread_failure(driver);
     }
     let rank = driver.engine().rank();
     driver.engine_mut().lifecycle_mut().tell(rank, call, error)
@@ -39,10 +39,21 @@ pub(crate) fn close(driver: &mut Driver<'_>, call: &Call) -> Result<()> {
 }
 
 /// A failure does this before the program hears of it. The program may then exit at once, and
-/// peers would blame this rank if the cause were still queued.
+/// peers would blame this rank if the cause were still queued. The links stay only for a recovery.
+#[cold]
+pub(crate) fn spread_failure(driver: &mut Driver<'_>) {
+    if driver.may_recover() && !driver.engine().lifecycle().has_announced() {
+        drain(driver);
+    }
+    if !driver.may_recover() {
+        end_links(driver);
+    }
+}
+
 #[cold]
 pub(crate) fn end_links(driver: &mut Driver<'_>) {
     if !driver.engine().lifecycle().is_closed() {
+        driver.stand_down();
         let waited = drain(driver);
         driver.engine_mut().lifecycle_mut().closed();
         driver.close_transport(limit(driver).saturating_sub(waited));
@@ -83,7 +94,8 @@ fn drain(driver: &mut Driver<'_>) -> Duration {
             stopwatch = Stopwatch::start(driver.now());
             continue;
         }
-        let slow = (unflushed..size).find(|&peer| peer != rank && !driver.is_flushed(peer));
+        let slow = (unflushed..size)
+            .find(|&peer| peer != rank && !driver.is_flushed(peer) && !driver.has_dropped(peer));
         if slow.is_some_and(|peer| driver.engine_mut().has_reached(peer)) && is_sound {
             stopwatch = Stopwatch::start(driver.now());
         }

@@ -9,14 +9,16 @@ mod ending;
 mod gate;
 mod probe;
 mod pump;
+mod recovering;
 mod step;
 mod stopwatch;
 mod wait;
 
-pub(crate) use ending::{close, end_links, report};
+pub(crate) use ending::{close, end_links, report, spread_failure};
 pub(crate) use gate::{Awaited, Gate};
 pub(crate) use probe::{Patience, probe};
 pub(crate) use pump::{Driver, DriverOf};
+pub(crate) use recovering::recover;
 pub(crate) use step::{
     BATCH, Incoming, Outgoing, Received, Step, Target, exchange, recv, send, swap,
 };

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::backoff::{Backoff, Pace, Stage};
+use super::recovering::Recovery;
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::options::Options;
 use crate::proto::{Arrivals, Blocked, Call, Deadlines, Engine, OpId, Posted, SendOp, Start};
+use crate::recovery::{Membership, Ranks, Sieve};
 use crate::transport::{Decoder, FOREVER, Frame, Inbox, Loans, Packet, Transport};
-use crate::wire::{Header, Hello};
+use crate::wire::{Header, Hello, Kind};
 
 /// A rank's engine and its transport.
 pub(crate) struct DriverOf<T: ?Sized> {
@@ -24,6 +26,7 @@ pub(crate) struct DriverOf<T: ?Sized> {
     /// so that a rank that never waits still hears of failures.
     polled: bool,
     in_call: bool,
+    recovery: Option<Box<Recovery>>,
     transport: T,
 }
 
@@ -31,7 +34,15 @@ pub(crate) type Driver<'t> = DriverOf<dyn Transport + 't>;
 
 impl<T: Transport> DriverOf<T> {
     pub(crate) fn new(transport: T, options: &Options, start: Start) -> Self {
-        let hello = Hello { limits: options.limits(), host: transport.host() };
+        let hello = Hello {
+            limits: options.limits(),
+            host: transport.host(),
+            recoverable: options.is_recoverable(),
+        };
+        let recovery = hello.recoverable.then(|| {
+            let membership = Membership::new(transport.rank(), transport.size());
+            Box::new(Recovery { membership, greeting: (hello, start), observers: Vec::new() })
+        });
         let deadlines = Deadlines {
             timeout: bound(options.get_timeout()),
             warn_after: bound(options.get_warn_after()),
@@ -45,6 +56,7 @@ impl<T: Transport> DriverOf<T> {
             strict: options.is_strict(),
             polled: false,
             in_call: false,
+            recovery,
             transport,
         };
         Driver::flush(&mut driver);
@@ -117,11 +129,16 @@ impl Driver<'_> {
             self.loop_back(posted);
             nap = Duration::ZERO;
         }
-        let mut arrivals = Arrivals::new(&mut self.engine, posted);
-        let polled = self.transport.poll(&mut Inbox::new(&mut self.decoder, &mut arrivals), nap);
-        arrivals.end();
-        if let Err(error) = polled {
-            self.transport_failed(error);
+        if self.recovery.is_none() {
+            let mut arrivals = Arrivals::new(&mut self.engine, posted);
+            let polled =
+                self.transport.poll(&mut Inbox::new(&mut self.decoder, &mut arrivals), nap);
+            arrivals.end();
+            if let Err(error) = polled {
+                self.transport_failed(error);
+            }
+        } else {
+            self.poll_through_sieve(posted, nap);
         }
         self.polled = true;
         self.flush();
@@ -246,7 +263,9 @@ impl Driver<'_> {
     }
 
     pub(super) fn close_transport(&mut self, limit: Duration) {
-        if let Err(error) = self.transport.close(limit) {
+        if let Err(error) = self.transport.close(limit)
+            && !error.culprit().is_some_and(|peer| self.has_dropped(peer))
+        {
             self.transport_failed(error);
         }
     }
@@ -292,7 +311,9 @@ impl Driver<'_> {
         let (rank, size) = (self.engine.rank(), self.engine.size());
         while let Some(control) = self.engine.next_control() {
             for dest in control.dest.map_or(rank + 1..rank + size, |dest| dest..dest + 1) {
-                self.emit(dest % size, control.header, &control.payload, None);
+                if !self.has_dropped(dest % size) {
+                    self.emit(dest % size, control.header, &control.payload, None);
+                }
             }
         }
     }
@@ -310,13 +331,58 @@ impl Driver<'_> {
     #[cold]
     fn transport_failed(&mut self, error: Error) {
         let (rank, size) = (self.engine.rank(), self.engine.size());
-        self.engine.fail(match error.culprit() {
+        let error = match error.culprit() {
             Some(culprit) if culprit < size => error,
             _ => {
                 let message = format!("the transport of rank {rank} failed: {error}");
                 Error::new(error.kind(), message).with_origin(rank)
             }
-        });
+        };
+        self.rule_out_recovery(&error);
+        self.engine.fail(error);
+    }
+}
+
+/// What a recovery needs of the engine, the decoder and the transport.
+impl Driver<'_> {
+    pub(super) fn recovery(&self) -> Option<&Recovery> {
+        self.recovery.as_deref()
+    }
+
+    pub(super) fn recovery_mut(&mut self) -> Option<&mut Recovery> {
+        self.recovery.as_deref_mut()
+    }
+
+    /// The poll of a recoverable rank. It sends nothing.
+    #[inline(never)]
+    pub(super) fn poll_through_sieve(&mut self, posted: &mut impl Posted, nap: Duration) {
+        let Some(Recovery { membership, .. }) = self.recovery.as_deref_mut() else { return };
+        let mut arrivals = Arrivals::new(&mut self.engine, posted);
+        let mut sieve = Sieve::new(membership, &mut arrivals);
+        let polled = self.transport.poll(&mut Inbox::new(&mut self.decoder, &mut sieve), nap);
+        arrivals.end();
+        if let Some(fault) = membership.fault() {
+            self.engine.fail(fault.clone());
+        }
+        if let Err(error) = polled {
+            self.transport_failed(error);
+        }
+    }
+
+    pub(super) fn send_note(&mut self, dest: usize, note: &[u8]) {
+        let mut header = Header::new(Kind::Recovery);
+        header.len = note.len() as u32;
+        self.transport.send(dest, Frame::new(&header, note, self.decoder.pool(), None));
+    }
+
+    /// Replaces all that the last epoch has left behind.
+    pub(super) fn renew(&mut self, survivors: &Ranks) {
+        let Some(Recovery { membership, greeting, .. }) = self.recovery.as_deref() else { return };
+        self.engine.renew(survivors.iter().copied().collect(), greeting.0, greeting.1);
+        membership.endings().for_each(|(peer, why)| self.engine.link_ended(peer, &why));
+        let gone = (0..self.engine.size()).filter(|peer| !survivors.contains(peer));
+        gone.for_each(|peer| self.decoder.forget(peer));
+        self.loopback.clear();
     }
 }
 

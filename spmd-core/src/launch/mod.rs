@@ -2,6 +2,7 @@
 
 mod error;
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
@@ -81,6 +82,8 @@ struct Ending<R> {
     /// The world's failure, if the body had been told of it.
     told: Option<Error>,
     closed: Result<(), Error>,
+    /// The ranks that this one has gone on without.
+    gone: Vec<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -112,17 +115,20 @@ fn run_rank<T: Transport, R>(
         result,
         panicked,
         told,
+        gone: world.gone(),
         closed: world.leave(&Method::Named("the end of the body")),
     }
 }
 
 fn conclude<R>(endings: Vec<Ending<R>>) -> Result<Vec<R>, LaunchError> {
     let unnoticed = endings.iter().all(|ending| ending.result.is_ok() && ending.told.is_none());
+    // A recovery has dealt with whatever these ranks find in closing.
+    let gone = BTreeSet::from_iter(endings.iter().flat_map(|ending| ending.gone.iter().copied()));
     let (mut results, mut failures) = (Vec::new(), Vec::new());
-    for Ending { rank, result, panicked, told, closed } in endings {
+    for Ending { rank, result, panicked, told, closed, .. } in endings {
         match (result, closed) {
             (Err(error), _) => failures.push(RankFailure::new(rank, error, panicked, told)),
-            (Ok(_), Err(error)) if unnoticed => {
+            (Ok(_), Err(error)) if unnoticed && !gone.contains(&rank) => {
                 failures.push(RankFailure::new(rank, error.clone().into(), false, Some(error)));
             }
             (Ok(result), _) => results.push(result),
@@ -133,6 +139,13 @@ fn conclude<R>(endings: Vec<Ending<R>>) -> Result<Vec<R>, LaunchError> {
 
 impl<R> Ending<R> {
     fn unstarted(rank: usize, error: Error) -> Self {
-        Self { rank, result: Err(error.into()), panicked: false, told: None, closed: Ok(()) }
+        Self {
+            rank,
+            result: Err(error.into()),
+            panicked: false,
+            told: None,
+            closed: Ok(()),
+            gone: Vec::new(),
+        }
     }
 }

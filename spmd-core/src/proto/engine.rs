@@ -68,6 +68,15 @@ impl Engine {
         }
     }
 
+    /// Starts afresh, in a world of these ranks. They keep their numbers, and the rest have left.
+    pub(crate) fn renew(&mut self, survivors: Vec<usize>, hello: Hello, start: Start) {
+        let mut next = Self::new(self.rank, self.size, hello, start);
+        let gone = (0..self.size).filter(|peer| survivors.binary_search(peer).is_err());
+        gone.for_each(|peer| next.peers.left(peer));
+        next.groups = Groups::of_survivors(self.rank, survivors);
+        *self = next;
+    }
+
     #[inline]
     pub(crate) fn rank(&self) -> usize {
         self.rank
@@ -342,7 +351,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn link_ended(&mut self, from: usize, why: &dyn Display) {
+    pub(crate) fn link_ended(&mut self, from: usize, why: &dyn Display) {
         if !self.peers.has_left(from) {
             let why = escape(&why.to_string());
             let message =
@@ -403,6 +412,7 @@ impl Engine {
                 self.sender.set_limits(from, hello.limits);
             }
             Kind::Site => self.sites.learn(from, bytes).ok_or_else(malformed)?,
+            Kind::Recovery => return Err(malformed()),
             Kind::Ping => self.outbox.signal(from, Kind::Pong),
             Kind::Pong => self.receipts.confirmed(from),
             Kind::Query => self.stall.asked_by(from),

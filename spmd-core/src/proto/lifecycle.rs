@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::{Error, ErrorKind, Result};
 
-pub(crate) type Observer = Box<dyn FnOnce(&Error) + Send + Sync>;
+pub(crate) type Observer = Box<dyn FnMut(&Error) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {
@@ -31,8 +31,11 @@ impl Lifecycle {
     /// The only way into the failed state. Returns the failure that stands.
     #[cold]
     pub(crate) fn fail(&mut self, error: Error) -> Error {
+        let is_first = self.is_sound();
         let failure = self.failure.get_or_insert(error);
-        self.observers.drain(..).for_each(|observer| observer(failure));
+        if is_first {
+            self.observers.iter_mut().for_each(|observer| observer(failure));
+        }
         failure.clone()
     }
 
@@ -55,11 +58,17 @@ impl Lifecycle {
         self.stage == Stage::Closed
     }
 
-    pub(crate) fn observe(&mut self, observer: Observer) {
-        match &self.failure {
-            Some(failure) => observer(failure),
-            None => self.observers.push(observer),
-        }
+    pub(crate) fn observe(&mut self, mut observer: Observer) {
+        self.failure.iter().for_each(&mut observer);
+        self.observers.push(observer);
+    }
+
+    pub(crate) fn take_observers(&mut self) -> Vec<Observer> {
+        std::mem::take(&mut self.observers)
+    }
+
+    pub(crate) fn has_announced(&self) -> bool {
+        matches!(self.stage, Stage::Announced | Stage::Closed)
     }
 
     /// What a call is to return for an error: the failure, if there is one. The first call that

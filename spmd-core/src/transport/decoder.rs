@@ -117,6 +117,12 @@ impl Decoder {
         result
     }
 
+    /// Drops what has come of a frame from a rank whose further bytes will all be refused.
+    pub(crate) fn forget(&mut self, from: usize) {
+        self.turn_to(from);
+        self.position = Position::Between;
+    }
+
     #[inline]
     fn turn_to(&mut self, from: usize) {
         let previous = std::mem::replace(&mut self.source, from);

@@ -44,6 +44,7 @@ const KINDS: [ErrorKind; 12] = {
 pub(crate) struct Hello {
     pub(crate) limits: Limits,
     pub(crate) host: Option<u64>,
+    pub(crate) recoverable: bool,
 }
 
 /// A collective call, and where the program made it.
@@ -116,13 +117,15 @@ pub(crate) fn max_control(size: usize) -> usize {
 impl Hello {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();
-        out.put(self.limits).list(self.host.as_slice());
+        out.put(self.limits).list(self.host.as_slice()).put(u8::from(self.recoverable));
         out.into_bytes()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut input = Reader::new(bytes);
-        Some(Self { limits: input.get()?, host: input.list()?.pop() }).filter(|_| input.is_empty())
+        let (limits, host) = (input.get()?, input.list()?.pop());
+        Some(Self { limits, host, recoverable: input.get::<u8>()? != 0 })
+            .filter(|_| input.is_empty())
     }
 }
 

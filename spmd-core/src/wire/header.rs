@@ -47,7 +47,7 @@ pub(crate) enum Kind {
     Grant,
     /// Nothing but returned credit.
     Credit,
-    /// The sender's limits and host. The first frame.
+    /// The sender's limits, its host, and whether it is recoverable. The first frame.
     Hello,
     /// A source location, which later headers name by its number.
     Site,
@@ -59,7 +59,7 @@ pub(crate) enum Kind {
     Moving,
     /// The sender has left. Only a `Failure` can follow.
     Goodbye,
-    /// The world has failed, and why. The last frame.
+    /// The world has failed, and why. Only a `Recovery` can follow.
     Failure,
     /// An offer beyond the number that a receiver holds. It is dropped unless it is wanted at once.
     ExtraOffer,
@@ -72,6 +72,8 @@ pub(crate) enum Kind {
     Pong,
     /// The sender is about to warn of a long wait, or with `total` 1, has warned.
     Warning,
+    /// A step of a recovery, or a failed rank's word that it takes no part. No engine gets one.
+    Recovery,
 }
 
 /// What a receiver gives back of its limits, for what its program has taken.
@@ -107,9 +109,9 @@ impl Header {
     #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 18] = [
+        const KINDS: [Kind; 19] = [
             Data, Granted, Offer, Grant, Credit, Hello, Site, Query, Report, Moving, Goodbye,
-            Failure, ExtraOffer, Want, Drained, Ping, Pong, Warning,
+            Failure, ExtraOffer, Want, Drained, Ping, Pong, Warning, Recovery,
         ];
         KINDS.get(usize::from(self.kind.wrapping_sub(1))).copied()
     }

@@ -7,6 +7,7 @@ mod messages;
 mod movement;
 mod operator;
 mod overlap;
+mod recovery;
 mod reductions;
 mod terms;
 #[cfg(test)]
@@ -36,7 +37,8 @@ use crate::wire::MAX_RANKS;
 /// One rank's handle on all the ranks of a program.
 ///
 /// A call that fails has either refused its own arguments, which its documentation says, or has
-/// found the world failed. Every later call then returns that same error, on every rank.
+/// found the world failed. Every later call then returns that same error, on every rank, unless
+/// the ranks [recover](Self::recover).
 ///
 /// Every rank must make the same collective calls in the same order. A collective may wait for all
 /// the others, so do not count on one returning early.
@@ -102,7 +104,8 @@ impl<T: Transport> World<T> {
     }
 
     /// Fails the world on every rank, with [`Failed`](ErrorKind::Failed) and this reason. Returns
-    /// the error for the caller to return, or the earlier one if the world had already failed.
+    /// the error for the caller to return, or the earlier one if the world had already failed. Either
+    /// way, this rank takes no part in a [recovery](Self::recover).
     #[doc(alias = "MPI_Abort")]
     #[track_caller]
     pub fn abort(&mut self, reason: impl Display) -> Error {
@@ -112,11 +115,10 @@ impl<T: Transport> World<T> {
             driver.check()
         });
         let (file, line) = (Location::caller().file(), Location::caller().line());
-        news.err().unwrap_or_else(|| {
-            let error = self.fail(format_args!("aborted at {file}:{line}: {reason}"));
-            driver::end_links(&mut *self.driver);
-            error
-        })
+        let own = || self.fail(format_args!("aborted at {file}:{line}: {reason}"));
+        let error = news.err().unwrap_or_else(own);
+        driver::end_links(&mut *self.driver);
+        error
     }
 
     /// Delivers all that was sent, then tells the others that this rank has left. They carry on
@@ -134,14 +136,16 @@ impl<T: Transport> World<T> {
     /// it. A launcher can so hear whom to blame even if the program then exits at once.
     ///
     /// Each call adds an observer. It runs inside a call on this world, and must not block or panic.
-    pub fn on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
+    /// After a [recovery](Self::recover) it is called again for the next failure.
+    pub fn on_failure(&mut self, observer: impl FnMut(&Error) + Send + Sync + 'static) {
         self.driver.engine_mut().lifecycle_mut().observe(Box::new(observer));
     }
 
     /// The earlier name of [`on_failure`](Self::on_failure).
     #[doc(hidden)]
     pub fn __on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
-        self.on_failure(observer);
+        let mut observer = Some(observer);
+        self.on_failure(move |failure| observer.take().into_iter().for_each(|once| once(failure)));
     }
 
     pub(crate) fn start(transport: T, options: &Options, start: Start) -> Result<Self> {

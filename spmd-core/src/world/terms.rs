@@ -123,7 +123,8 @@ pub(super) fn check_owner(driver: &mut Driver<'_>, call: &Call, group: &Group) -
     if driver.engine().groups().owns(group) {
         return Ok(());
     }
-    let problem = "with a group of another world; a group belongs to the world whose split made it";
+    let problem = "with a group of another world; a group belongs to the world whose split made it, \
+                   and is void after a recovery";
     let error = call.invalid(driver.engine().rank(), problem);
     Err(driver.engine_mut().fail(error))
 }

@@ -14,6 +14,7 @@ mod launch;
 mod limits;
 mod messages;
 mod mismatch;
+mod recovery;
 mod reference;
 mod requests;
 mod strict;

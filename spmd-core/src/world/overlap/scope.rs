@@ -78,7 +78,7 @@ impl<'env> Scope<'env> {
         if state.is_pending() {
             state.core().driver.engine_mut().abort(why());
             state.settle();
-            driver::end_links(state.core().driver);
+            driver::spread_failure(state.core().driver);
         }
         state.core.take().into_iter().for_each(|core| core.driver.exit());
     }

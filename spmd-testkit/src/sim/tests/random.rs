@@ -64,7 +64,7 @@ fn a_sender_that_is_held_for_good_is_named() {
     each_seed(60, |seed| check(&draw(seed, Some(Family::PendingCap))));
 }
 
-fn each_seed(usual: u64, test: fn(u64) -> Result<(), String>) {
+pub(super) fn each_seed(usual: u64, test: fn(u64) -> Result<(), String>) {
     let failed = seeds(usual).filter_map(|seed| {
         let problem = watchdog(&format!("seed {seed}"), move || test(seed)).err()?;
         Some((seed, problem))

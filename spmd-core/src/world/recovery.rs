@@ -1,0 +1,81 @@
+//! Goes on without the ranks that are gone.
+
+use super::World;
+use super::terms::Terms;
+use crate::driver::{self, Driver, Wait};
+use crate::error::Result;
+use crate::proto::Method;
+use crate::transport::Transport;
+use crate::wire::WHOLE_WORLD;
+
+impl<T: Transport> World<T> {
+    /// Makes a world of the ranks that remain, after a call has failed with
+    /// [`Lost`](crate::ErrorKind::Lost), [`Failed`](crate::ErrorKind::Failed) or
+    /// [`Left`](crate::ErrorKind::Left). Every rank needs [`Options::recoverable`](crate::Options::recoverable),
+    /// and every rank that remains must call this or close.
+    ///
+    /// Returns the [`world_rank`](Self::world_rank)s that are gone since the last time, in ascending
+    /// order. Every rank that gets `Ok` gets the same list. The survivors keep their order, and have
+    /// a new [`rank`](Self::rank) and [`size`](Self::size). Messages that were under way, and older
+    /// groups, are void. A rank that dies meanwhile may be missing from the list. The next call then
+    /// fails, and this can be called again.
+    ///
+    /// ```
+    /// use spmd::op::Sum;
+    ///
+    /// let options = spmd::Options::default().recoverable(true);
+    /// spmd::mem::launch_with(4, options, |world| {
+    ///     if world.rank() == 1 {
+    ///         world.abort("out of memory");
+    ///         return Ok(());
+    ///     }
+    ///     assert!(world.barrier().is_err());
+    ///     assert_eq!(world.recover()?, [1]);
+    ///     assert_eq!(world.all_reduce_scalar(1, Sum)?, 3);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), spmd::LaunchError>(())
+    /// ```
+    ///
+    /// The collective that failed may have finished on some ranks, so survivors must agree on where
+    /// to go on.
+    ///
+    /// # Errors
+    ///
+    /// There is never a second world. So the survivors must be more than half of the ranks that have
+    /// not closed or reported their own failure, or half with the lowest of them. Otherwise it is
+    /// `Lost`, as it is for a rank that the others have given up. A rank that neither calls this nor
+    /// ends is a [`Timeout`](crate::ErrorKind::Timeout).
+    ///
+    /// It is [`InvalidArgument`](crate::ErrorKind::InvalidArgument) after another kind of failure, or
+    /// if some rank is not recoverable. So it is on a sound world and inside
+    /// [`within`](Self::within), where it changes nothing.
+    #[doc(alias = "MPI_Comm_shrink", alias = "MPIX_Comm_shrink", alias = "shrink_group")]
+    #[track_caller]
+    pub fn recover(&mut self) -> Result<Vec<usize>> {
+        let call = Terms::of(&Method::Named("recover"), 0).call(&self.driver, &self.group);
+        if self.group.id() != WHOLE_WORLD {
+            let problem = "inside a group; call it after `within` has returned the error";
+            return Err(call.invalid(self.world_rank(), problem));
+        }
+        let gone = driver::recover(&mut *self.driver, &call)?;
+        self.group = self.driver.engine().groups().world().clone();
+        self.polling = Wait::default();
+        Ok(gone)
+    }
+
+    /// Calls `observer` with the ranks that are gone, each time that [`recover`](Self::recover) is
+    /// about to return them. A launcher can so tell a loss that the job has survived.
+    ///
+    /// Each call adds an observer. It must not block or panic.
+    pub fn on_recovery(&mut self, observer: impl FnMut(&[usize]) + Send + Sync + 'static) {
+        Driver::observe_recoveries(&mut *self.driver, Box::new(observer));
+    }
+
+    /// The ranks that all recoveries so far have left out.
+    pub(crate) fn gone(&self) -> Vec<usize> {
+        let (world, size) = (self.driver.engine().groups().world(), self.driver.engine().size());
+        let is_gone = |rank: &usize| world.members().binary_search(rank).is_err();
+        if world.size() == size { Vec::new() } else { (0..size).filter(is_gone).collect() }
+    }
+}
