@@ -13,6 +13,7 @@ from tables import Table
 
 _SHORT = {
     "message": "Threads: a send and its receive",
+    "profiled": "The same with the profile on",
     "broadcast": "Threads: a broadcast, at both of 2 ranks",
 }
 _GROWING = {

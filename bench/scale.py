@@ -1,6 +1,7 @@
 """The scale benchmarks. Their ranks run `spmd-cli/benches/scale`; this starts and reports them."""
 
 import json
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,11 +36,11 @@ class Scale:
     def open_mpis(self) -> list[Mpi]:
         return [mpi for mpi in self.peers if mpi.is_open_mpi]
 
-    def runs(self, benchmark: str, mode: Mode, ranks: int) -> list[Figures]:
+    def runs(self, benchmark: str, mode: Mode, ranks: int, **settings: str) -> list[Figures]:
         """The figures of each round, with the time from start to exit as `wall_seconds`."""
         command = self.ours.launch(mode, ranks, [self.program, benchmark])
         # A fallback on the star would pass for a mesh that costs little.
-        command = replace(command, env={**command.env, "SPMD_TOPOLOGY": "mesh"})
+        command = replace(command, env={**command.env, "SPMD_TOPOLOGY": "mesh", **settings})
         rounds = []
         for _ in range(self.rounds):
             outcome = run(command)
@@ -146,6 +147,24 @@ def values(scale: Scale) -> Table:
     return Table("A Vec<f64>, one way", ["Case", "send, µs", "send_value, µs", "Ratio"], rows)
 
 
+def profile_cost(scale: Scale) -> Table:
+    with tempfile.TemporaryDirectory() as folder:
+        ways = {
+            "Off": {},
+            "SPMD_PROFILE=on": {"SPMD_PROFILE": "on"},
+            "SPMD_TRACE=job.json": {"SPMD_TRACE": f"{folder}/job.json"},
+            "SPMD_TRACE=job.svg": {"SPMD_TRACE": f"{folder}/job.svg"},
+        }
+        runs = {way: scale.runs("profile", "processes", 4, **env) for way, env in ways.items()}
+    rows = []
+    for way, some in runs.items():
+        seconds = _median(some, "seconds")
+        cells = [seconds * 1e9, (seconds - _median(runs["Off"], "seconds")) * 1e9]
+        rows.append([way, *map(figure, [*cells, _median(some, "grown_bytes") / MIB])])
+    header = ["", "A call, ns", "More than when off, ns", "Largest process, MiB"]
+    return Table("2 million calls on each of 4 processes", header, rows)
+
+
 BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "ranks": many_ranks,
     "held": held_messages,
@@ -153,6 +172,7 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "startup": start_to_exit,
     "exact-sum": exact_sum,
     "values": values,
+    "profile": profile_cost,
     "instructions": lambda scale: counts.short_messages(scale.program),
     "growth": lambda scale: counts.growth(scale.program),
     "crowd": lambda scale: counts.crowd(scale.program, scale.ours),

@@ -5,7 +5,9 @@
 //! only provides a transport can depend on this one alone.
 
 // Each of these imports only those after it: `launch`, `world`, `collective`, `driver`, `proto`,
-// `recovery`, `group`, `transport`, `wire`, `error`. A message goes from `world` through `driver::step` and
+// `profile`, `recovery`, `group`, `transport`, `wire`, `error`.
+//
+// A message goes from `world` through `driver::step` and
 // `proto::send` into a `transport::Frame`. It comes out of a `transport::Inbox` through
 // `proto::arrivals`, and ends in `proto::recv`.
 
@@ -17,6 +19,7 @@ mod hosts;
 mod launch;
 pub mod op;
 mod options;
+mod profile;
 mod proto;
 mod recovery;
 pub mod transport;
@@ -30,6 +33,7 @@ pub use error::{BoxError, Error, ErrorKind, Result};
 pub use group::Group;
 pub use launch::{LaunchError, RankFailure, launch};
 pub use options::Options;
+pub use profile::Profile;
 pub use transport::Transport;
 pub use world::{Overlap, Request, Status, World};
 
@@ -43,6 +47,7 @@ assert_impl_all!(LaunchError: std::error::Error, Send, Sync);
 assert_impl_all!(RankFailure: Send, Sync);
 assert_impl_all!(Options: Default, Clone, Send, Sync);
 assert_impl_all!(Group: Clone, Send, Sync);
+assert_impl_all!(Profile: Clone, Send, Sync);
 assert_impl_all!(Status: Copy, Eq, Send, Sync);
 assert_impl_all!(transport::Packet: Send, Sync);
 // A lent payload is safe because it has one reader.

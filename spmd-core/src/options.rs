@@ -1,8 +1,10 @@
 //! The settings of one rank.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::profile::Outputs;
 use crate::wire::Limits;
 
 /// A rank's timeout and limits. Ranks may differ: a sender obeys the receiver's limits.
@@ -24,6 +26,7 @@ pub struct Options {
     warn_after: Option<Duration>,
     strict: bool,
     recoverable: bool,
+    outputs: Outputs,
 }
 
 impl Default for Options {
@@ -35,6 +38,7 @@ impl Default for Options {
             warn_after: Some(Duration::from_secs(60)),
             strict: false,
             recoverable: false,
+            outputs: Outputs::default(),
         }
     }
 }
@@ -100,6 +104,33 @@ impl Options {
         self
     }
 
+    /// Records calls, bytes, time and waiting for each source line, for
+    /// [`World::profile`](crate::World::profile). The default is off.
+    #[must_use]
+    pub fn profile(mut self, record: bool) -> Self {
+        self.outputs.profile = record;
+        self
+    }
+
+    /// Has rank 0 print the whole job's profile on standard error, as `SPMD_PROFILE=on` does. Every
+    /// rank needs this setting. Rank 0 then stays in `close` until the others have closed.
+    #[must_use]
+    pub fn print_profile(mut self, print: bool) -> Self {
+        self.outputs.table = print;
+        self
+    }
+
+    /// Has rank 0 write a timeline of the whole job to a `.json` or `.svg` file, as `SPMD_TRACE`
+    /// does. Every rank needs this setting.
+    ///
+    /// The ranks then wait for each other for up to 2 s at the start, to align their clocks, and
+    /// rank 0 stays in `close` until the others have closed.
+    #[must_use]
+    pub fn trace(mut self, file: Option<PathBuf>) -> Self {
+        self.outputs.trace = file;
+        self
+    }
+
     /// The timeout, for a backend to obey while it connects.
     pub fn get_timeout(&self) -> Option<Duration> {
         self.timeout.unwrap_or(Some(Duration::from_secs(600)))
@@ -111,7 +142,8 @@ impl Options {
         self.limits.in_flight()
     }
 
-    /// Refuses a zero limit or duration, so that a backend can do so before it connects.
+    /// Refuses a zero limit or duration, or a timeline of no known format, so that a backend can do
+    /// so before it connects.
     pub fn validate(&self) -> Result<()> {
         let settings = [
             ("timeout", self.get_timeout() == Some(Duration::ZERO)),
@@ -124,7 +156,7 @@ impl Options {
             Some((name, _)) => {
                 Err(Error::new(ErrorKind::InvalidArgument, format!("{name} must be above zero")))
             }
-            None => Ok(()),
+            None => self.outputs.validate(),
         }
     }
 
@@ -144,6 +176,10 @@ impl Options {
 
     pub(crate) fn is_strict(&self) -> bool {
         self.strict
+    }
+
+    pub(crate) fn outputs(&self) -> &Outputs {
+        &self.outputs
     }
 
     pub(crate) fn limits(&self) -> Limits {

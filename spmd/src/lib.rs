@@ -37,8 +37,8 @@ mod run;
 
 pub use run::{AnyTransport, init, run, run_collect, run_with};
 pub use spmd_core::{
-    BoxError, Error, ErrorKind, Group, LaunchError, Options, Overlap, Parts, RankFailure, Request,
-    Result, Status, Transport, World, launch, op, transport,
+    BoxError, Error, ErrorKind, Group, LaunchError, Options, Overlap, Parts, Profile, RankFailure,
+    Request, Result, Status, Transport, World, launch, op, transport,
 };
 #[cfg(feature = "mem")]
 #[doc(inline)]
@@ -67,6 +67,8 @@ mod manual {
     mod recipes {}
     #[doc = include_str!("../../docs/guarantees.md")]
     mod guarantees {}
+    #[doc = include_str!("../../docs/profiling.md")]
+    mod profiling {}
     #[doc = include_str!("../../docs/transports.md")]
     mod transports {}
 }

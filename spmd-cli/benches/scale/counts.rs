@@ -24,6 +24,7 @@ pub(crate) fn run(args: &[String]) -> Result {
     let held = args.get(1).map_or(Ok(0), |number| number.parse())?;
     let operations = match args.first().map_or("", String::as_str) {
         "message" => messages(&mut worlds(2, Options::default())?)?,
+        "profiled" => messages(&mut worlds(2, Options::default().profile(true))?)?,
         "broadcast" => broadcasts()?,
         "processes" => return Ok(spmd::run(between_processes)?),
         "one-tag" => past_held(held, |_| 1)?,

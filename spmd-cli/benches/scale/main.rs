@@ -5,6 +5,7 @@ mod counts;
 mod exact_sum;
 mod held;
 mod idle_links;
+mod profile;
 mod programs;
 mod values;
 
@@ -35,6 +36,7 @@ fn main() -> Result<(), BoxError> {
     let benchmark = match args.first().map(String::as_str) {
         Some("count") => return counts::run(&args[1..]),
         Some("programs") => return Ok(spmd::run(|world| programs::run(world, &args[1..]))?),
+        Some("profile") => profile::run,
         Some("values") => values::run,
         Some("ranks") => many_ranks,
         Some("held") => held::run,

@@ -4,6 +4,7 @@
 mod blame;
 mod endings;
 mod membership;
+mod profile;
 mod restarts;
 mod streams;
 #[path = "../support/mod.rs"]

@@ -67,6 +67,12 @@ pub(super) enum Pace {
 }
 
 impl Stage {
+    /// Whether the wait has outlasted its first few polls, which read no clock.
+    #[inline]
+    pub(super) fn is_timed(&self) -> bool {
+        self.since.is_some()
+    }
+
     #[inline]
     fn spin(&mut self) -> Pace {
         hint::spin_loop();

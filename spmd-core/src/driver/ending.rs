@@ -29,7 +29,7 @@ pub(crate) fn report(driver: &mut Driver<'_>, call: &Call, error: Error) -> Erro
 
 /// Delivers what was sent, says goodbye, and ends the links.
 pub(crate) fn close(driver: &mut Driver<'_>, call: &Call) -> Result<()> {
-    if driver.enter().is_ok() {
+    if driver.enter(call).is_ok() {
         driver.poll_once(&mut ());
         let said = driver.check().and_then(|()| say_goodbye(driver));
         said.unwrap_or_else(|error| drop(driver.engine_mut().fail(error)));
@@ -57,6 +57,7 @@ pub(crate) fn end_links(driver: &mut Driver<'_>) {
         let waited = drain(driver);
         driver.engine_mut().lifecycle_mut().closed();
         driver.close_transport(limit(driver).saturating_sub(waited));
+        driver.write_profile();
     }
 }
 
@@ -72,6 +73,7 @@ fn say_goodbye(driver: &mut Driver<'_>) -> Result<()> {
         }
         warn(&text);
     }
+    driver.hand_in_profile();
     driver.engine_mut().say_goodbye();
     driver.flush();
     // Of two ranks that close at once, this lets at least one see what the other has skipped,
@@ -80,8 +82,8 @@ fn say_goodbye(driver: &mut Driver<'_>) -> Result<()> {
     driver.engine().check_skipped()
 }
 
-/// Polls until the transport has flushed, and for as long as it carries others' frames. Returns how
-/// long it has been since anything moved.
+/// Polls until the transport has flushed, and for as long as it carries others' frames or their
+/// profiles are to come. Returns how long it has been since anything moved.
 fn drain(driver: &mut Driver<'_>) -> Duration {
     let (rank, size) = (driver.engine().rank(), driver.engine().size());
     let (mut stopwatch, mut unflushed) = (Stopwatch::start(driver.now()), 0);
@@ -89,7 +91,7 @@ fn drain(driver: &mut Driver<'_>) -> Duration {
         driver.engine_mut().announce_failure();
         driver.flush();
         let is_sound = driver.check().is_ok();
-        if is_sound && driver.is_relaying() {
+        if is_sound && (driver.is_relaying() || driver.awaits_profiles()) {
             driver.poll(&mut (), stopwatch.nap(FOREVER, FOREVER));
             stopwatch = Stopwatch::start(driver.now());
             continue;

@@ -8,6 +8,7 @@ mod backoff;
 mod ending;
 mod gate;
 mod probe;
+mod profiling;
 mod pump;
 mod recovering;
 mod step;

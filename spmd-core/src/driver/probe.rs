@@ -58,6 +58,10 @@ pub(crate) fn probe(
             Patience::None => Duration::ZERO,
             Patience::For(limit) => {
                 let now = driver.now();
+                match began {
+                    None => driver.record_wait(&blocked, now),
+                    Some(_) => driver.record_delays(),
+                }
                 limit.saturating_sub(now - *began.get_or_insert(now))
             }
         };

@@ -25,9 +25,18 @@ pub(crate) struct DriverOf<T: ?Sized> {
     /// Whether the current call has polled. Every call that moves messages does so at least once,
     /// so that a rank that never waits still hears of failures.
     polled: bool,
-    in_call: bool,
     recovery: Option<Box<Recovery>>,
+    presence: Presence,
     transport: T,
+}
+
+/// Whether the program is in a call. One test of it covers both of the rare ways to enter one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Outside,
+    /// Outside, with the profile on.
+    Recorded,
+    Inside,
 }
 
 pub(crate) type Driver<'t> = DriverOf<dyn Transport + 't>;
@@ -55,8 +64,12 @@ impl<T: Transport> DriverOf<T> {
             deadlines,
             strict: options.is_strict(),
             polled: false,
-            in_call: false,
             recovery,
+            presence: if options.outputs().is_on() {
+                Presence::Recorded
+            } else {
+                Presence::Outside
+            },
             transport,
         };
         Driver::flush(&mut driver);
@@ -94,25 +107,38 @@ impl<T: ?Sized> DriverOf<T> {
     pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.deadlines.timeout = bound(timeout);
     }
+}
 
+impl Driver<'_> {
     /// Begins a call, unless the world has failed.
     #[inline]
-    pub(crate) fn enter(&mut self) -> Result<()> {
+    pub(crate) fn enter(&mut self, call: &Call) -> Result<()> {
         self.polled = false;
-        // An operator or a transport that panicked has left its call half done.
-        if std::mem::replace(&mut self.in_call, true) {
-            self.engine.abort("panicked inside a call");
+        match std::mem::replace(&mut self.presence, Presence::Inside) {
+            Presence::Outside => {}
+            rare => self.enter_rarely(call, rare),
         }
         self.check()
     }
 
     #[inline]
-    pub(crate) fn exit(&mut self) {
-        self.in_call = false;
+    pub(crate) fn exit(&mut self, call: &Call) {
+        self.presence = Presence::Outside;
+        if self.engine.recorder().is_some() {
+            self.presence = Presence::Recorded;
+            self.record_exit(call);
+        }
     }
-}
 
-impl Driver<'_> {
+    #[cold]
+    fn enter_rarely(&mut self, call: &Call, presence: Presence) {
+        match presence {
+            // An operator or a transport that panicked has left its call half done.
+            Presence::Inside => drop(self.engine.abort("panicked inside a call")),
+            _ => self.record_entry(call),
+        }
+    }
+
     pub(crate) fn now(&self) -> Instant {
         self.transport.now()
     }
@@ -198,6 +224,7 @@ impl Driver<'_> {
             let header = self.engine.next_segment(op, id);
             self.flush();
             let Some(header) = header else { return };
+            self.record_send(op.call(), dest, (op.segment().start == 0).then_some(op.total()));
             self.emit(dest, header, &bytes[op.segment()], loans.as_deref_mut());
             self.engine.segment_sent(op);
             self.flush();
@@ -212,6 +239,7 @@ impl Driver<'_> {
     pub(crate) fn push_at_once(&mut self, call: &Call, dest: usize, bytes: &[u8]) -> Option<()> {
         let header = self.engine.only_segment(call, dest, bytes.len())?;
         self.flush();
+        self.record_send(call, dest, Some(bytes.len()));
         self.emit(dest, header, bytes, None);
         Some(())
     }
@@ -252,6 +280,14 @@ impl Driver<'_> {
     #[inline]
     pub(super) fn pace(&mut self, stage: &mut Stage, moved: bool) -> Pace {
         self.backoff.pace(stage, moved, &self.transport)
+    }
+
+    /// It goes even to a rank that has left, because rank 0 stays for the others' records.
+    #[inline(never)]
+    pub(super) fn emit_profile(&mut self, dest: usize, payload: &[u8]) {
+        if !self.has_dropped(dest) {
+            self.emit(dest, Header::new(Kind::Profile), payload, None);
+        }
     }
 
     pub(super) fn deadlines(&self) -> Deadlines {
@@ -311,9 +347,13 @@ impl Driver<'_> {
         let (rank, size) = (self.engine.rank(), self.engine.size());
         while let Some(control) = self.engine.next_control() {
             for dest in control.dest.map_or(rank + 1..rank + size, |dest| dest..dest + 1) {
-                if !self.has_dropped(dest % size) {
-                    self.emit(dest % size, control.header, &control.payload, None);
+                if self.has_dropped(dest % size) {
+                    continue;
                 }
+                if control.header.can_unblock() {
+                    self.send_delays(dest % size);
+                }
+                self.emit(dest % size, control.header, &control.payload, None);
             }
         }
     }

@@ -230,6 +230,7 @@ impl<'s, 'b, 'r, A: Append + ?Sized> Step<'s, 'b, 'r, A> {
                 let mut step =
                     Step { call, group, sends, recvs, op, is_wildcard, loans: Some(&mut *loans) };
                 wait(driver, &mut step)?;
+                driver.record_receives(step.recvs.0);
                 if !messages.is_empty() && loans.has_lent() {
                     driver
                         .end_loans(loans, messages.iter().map(|message| message.bytes.len()).sum());

@@ -65,6 +65,9 @@ impl Wait {
     /// Passes a little time, and says how long the next poll may sleep.
     #[inline(always)]
     pub(crate) fn pause(&mut self, driver: &mut Driver<'_>, blocked: Describe<'_>) -> Duration {
+        if self.stage.is_timed() {
+            driver.record_delays();
+        }
         match driver.pace(&mut self.stage, self.moves != driver.engine().moves()) {
             Pace::Busy => Duration::ZERO,
             Pace::Fresh(now) => self.restart(driver, now, blocked),
@@ -107,6 +110,7 @@ impl Wait {
         blocked: Describe<'_>,
     ) -> Duration {
         (self.moves, self.stalled) = (driver.engine().moves(), None);
+        driver.record_wait(blocked, now);
         answer(driver, Duration::ZERO, blocked);
         let trickling = driver.engine_mut().take_trickle();
         if self.should_reassure(now) {

@@ -7,7 +7,7 @@ use std::panic::Location;
 use rustc_hash::FxBuildHasher;
 
 use crate::error::{Error, ErrorKind};
-use crate::wire::{MAX_SITE, Record, Signature};
+use crate::wire::{Record, Signature, site};
 
 /// The identity that every send, receive and collective carries.
 #[derive(Clone, Copy)]
@@ -28,6 +28,14 @@ pub(crate) enum Method {
 }
 
 impl Call {
+    #[inline]
+    pub(crate) fn name(&self) -> &'static str {
+        match self.method {
+            Method::Collective => self.signature.name(),
+            Method::Tagged(name) | Method::Named(name) => name,
+        }
+    }
+
     pub(crate) fn record(&self) -> Record {
         let site = match (site(self.location), (self.element_name)()) {
             (site, name) if name.is_empty() || self.signature.fingerprint == [0; 2] => site,
@@ -84,12 +92,4 @@ impl Display for Call {
         }
         write!(f, " at {}", site(self.location))
     }
-}
-
-/// `file:line`, without the start of a path that is too long for the wire.
-pub(crate) fn site(location: &Location<'_>) -> String {
-    let file = location.file();
-    let shortest = file.len().saturating_sub(MAX_SITE / 2);
-    let start = (shortest..).find(|&start| file.is_char_boundary(start)).unwrap_or_default();
-    format!("{}:{}", &file[start..], location.line())
 }

@@ -17,6 +17,7 @@ use super::stall::{Advice, Blocked, Deadlines, Situation, Stall, Watch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{Group, Groups};
 use crate::hosts::Hosts;
+use crate::profile::Recorder;
 use crate::transport::Payload;
 use crate::wire::codec::escape;
 use crate::wire::{
@@ -40,6 +41,9 @@ pub(crate) struct Engine {
     moves: u64,
     /// The peer of which a part of a frame has just come that no receive takes.
     trickling: Option<usize>,
+    /// The peer whose frame a receive or a probe has last taken, or else this rank.
+    mover: usize,
+    recorder: Option<Box<Recorder>>,
 }
 
 impl Engine {
@@ -65,6 +69,8 @@ impl Engine {
             outbox,
             moves: 0,
             trickling: None,
+            mover: rank,
+            recorder: None,
         }
     }
 
@@ -74,6 +80,7 @@ impl Engine {
         let gone = (0..self.size).filter(|peer| survivors.binary_search(peer).is_err());
         gone.for_each(|peer| next.peers.left(peer));
         next.groups = Groups::of_survivors(self.rank, survivors);
+        next.recorder = self.recorder.take();
         *self = next;
     }
 
@@ -263,7 +270,7 @@ impl Engine {
     }
 
     pub(crate) fn probed(&mut self) -> Option<Found> {
-        self.matcher.probed()
+        self.matcher.probed().inspect(|found| self.mover = found.source)
     }
 
     /// Makes a message that was received whole the next one from its source again.
@@ -317,7 +324,10 @@ impl Engine {
     ) -> Option<OpId> {
         self.lifecycle.is_sound().then_some(())?;
         let routed = self.matcher.route(from, header, posted, &mut self.outbox);
-        routed.map_err(|fault| self.fault(fault)).ok()?.inspect(|_| self.moved())
+        routed.map_err(|fault| self.fault(fault)).ok()?.inspect(|_| {
+            self.mover = from;
+            self.moved();
+        })
     }
 
     /// The receive that has claimed a segment. After a failure its call may have returned.
@@ -418,6 +428,10 @@ impl Engine {
             Kind::Query => self.stall.asked_by(from),
             Kind::Moving => self.stall.reaching(from),
             Kind::Warning => self.stall.warning_from(from, header.total == 1),
+            Kind::Profile => {
+                let received = self.recorder_mut().map(|recorder| recorder.receive(from, bytes));
+                received.unwrap_or(Some(())).ok_or_else(malformed)?;
+            }
             Kind::Report => {
                 let report = Report::decode(bytes, self.size).ok_or_else(malformed)?;
                 report
@@ -578,6 +592,29 @@ impl Engine {
             );
         }
         text
+    }
+}
+
+/// The profile.
+impl Engine {
+    pub(crate) fn set_recorder(&mut self, recorder: Option<Recorder>) {
+        self.recorder = recorder.map(Box::new);
+    }
+
+    #[inline]
+    pub(crate) fn recorder(&self) -> Option<&Recorder> {
+        self.recorder.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn recorder_mut(&mut self) -> Option<&mut Recorder> {
+        self.recorder.as_deref_mut()
+    }
+
+    /// The peer whose frame a receive or a probe has last taken, since this was last asked.
+    #[inline]
+    pub(crate) fn take_mover(&mut self) -> Option<usize> {
+        Some(std::mem::replace(&mut self.mover, self.rank)).filter(|&peer| peer != self.rank)
     }
 }
 

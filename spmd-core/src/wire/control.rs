@@ -1,6 +1,7 @@
 //! The payloads of control frames. Decoding gives `None` for any nonsense.
 
 use std::fmt::{self, Display};
+use std::panic::Location;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
@@ -203,6 +204,14 @@ impl Display for Cap {
             Self::Bytes(limit) => write!(f, "max_pending_bytes ({limit} bytes)"),
         }
     }
+}
+
+/// `file:line`, without the start of a path that is too long for the wire.
+pub(crate) fn site(location: &Location<'_>) -> String {
+    let file = location.file();
+    let shortest = file.len().saturating_sub(MAX_SITE / 2);
+    let start = (shortest..).find(|&start| file.is_char_boundary(start)).unwrap_or_default();
+    format!("{}:{}", &file[start..], location.line())
 }
 
 pub(crate) fn encode_goodbye(records: &[Record]) -> Vec<u8> {

@@ -74,6 +74,8 @@ pub(crate) enum Kind {
     Warning,
     /// A step of a recovery, or a failed rank's word that it takes no part. No engine gets one.
     Recovery,
+    /// From one recorder of profiles to another. A rank that has none ignores it.
+    Profile,
 }
 
 /// What a receiver gives back of its limits, for what its program has taken.
@@ -109,9 +111,9 @@ impl Header {
     #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 19] = [
+        const KINDS: [Kind; 20] = [
             Data, Granted, Offer, Grant, Credit, Hello, Site, Query, Report, Moving, Goodbye,
-            Failure, ExtraOffer, Want, Drained, Ping, Pong, Warning, Recovery,
+            Failure, ExtraOffer, Want, Drained, Ping, Pong, Warning, Recovery, Profile,
         ];
         KINDS.get(usize::from(self.kind.wrapping_sub(1))).copied()
     }
@@ -134,8 +136,8 @@ impl Header {
     /// Whether the frame can end a wait, or cause one that can. The proof of a deadlock counts these.
     #[inline]
     pub(crate) fn can_unblock(&self) -> bool {
-        use Kind::{Failure, Goodbye, Hello, Moving, Query, Report, Site, Warning};
-        let passive = [Hello, Site, Query, Report, Moving, Goodbye, Failure, Warning];
+        use Kind::{Failure, Goodbye, Hello, Moving, Profile, Query, Report, Site, Warning};
+        let passive = [Hello, Site, Query, Report, Moving, Goodbye, Failure, Warning, Profile];
         !passive.iter().any(|&kind| self.is(kind))
     }
 }

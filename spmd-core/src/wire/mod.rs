@@ -11,7 +11,7 @@ mod signature;
 
 pub(crate) use control::{
     Cap, FrameCounts, Hello, MAX_GROUPS, MAX_SITE, Obstacle, Record, Report, decode_failure,
-    decode_goodbye, encode_failure, encode_goodbye, max_control,
+    decode_goodbye, encode_failure, encode_goodbye, max_control, site,
 };
 pub(crate) use header::{Credit, FRAME_COST, HEADER, Header, Kind, Limits, SEGMENT, WINDOW};
 pub(crate) use signature::{Collective, Element, Flow, Signature, WHOLE_WORLD};

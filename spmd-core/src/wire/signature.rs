@@ -113,6 +113,12 @@ impl Signature {
         self.collective != 0
     }
 
+    /// The name of the collective.
+    #[inline]
+    pub(crate) fn name(&self) -> &'static str {
+        self.entry().map_or("", |&(name, ..)| name)
+    }
+
     #[inline]
     pub(crate) fn flow(&self) -> Option<Flow> {
         self.entry().map(|&(_, flow, _)| flow)

@@ -30,6 +30,7 @@ use crate::driver::{self, Driver, DriverOf, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::options::Options;
+use crate::profile::Profile;
 use crate::proto::{Call, Combine, Method, Start};
 use crate::transport::Transport;
 use crate::wire::MAX_RANKS;
@@ -92,6 +93,11 @@ impl<T: Transport> World<T> {
         Shares::of(len, 1, self.size()).range(self.rank())
     }
 
+    /// Where this rank's time has gone so far. It is empty unless [`Options::profile`] is on.
+    pub fn profile(&self) -> Profile {
+        Driver::profile(&*self.driver)
+    }
+
     /// Changes [`Options::timeout`]. Zero is refused, and does not fail the world.
     #[track_caller]
     pub fn set_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
@@ -125,7 +131,7 @@ impl<T: Transport> World<T> {
     /// among themselves. Returns the world's failure, if it has failed.
     ///
     /// It does not wait for the other ranks' programs, unless their messages pass through this
-    /// rank, as they do through rank 0 of a TCP star.
+    /// rank, as they do through rank 0 of a TCP star, or it is rank 0 and reports the job's profile.
     #[doc(alias = "MPI_Finalize", alias = "destroy_process_group")]
     #[track_caller]
     pub fn close(mut self) -> Result<()> {
@@ -161,7 +167,11 @@ impl<T: Transport> World<T> {
         let driver = Box::new(DriverOf::new(transport, options, start));
         let (group, (scratch, polling, progress)) =
             (driver.engine().groups().world().clone(), Default::default());
-        Ok(Self { driver, group, scratch, polling, progress })
+        let mut world = Self { driver, group, scratch, polling, progress };
+        if options.outputs().is_on() {
+            Driver::start_profile(&mut *world.driver, options.outputs().clone())?;
+        }
+        Ok(world)
     }
 
     /// `what` completes "rank 3 …".
@@ -222,8 +232,8 @@ fn run<R>(
     work: impl FnOnce(&mut Driver<'_>, (&Call, &Group)) -> Result<R>,
 ) -> Result<R> {
     let call = terms.call(driver, group);
-    let result = driver.enter().and_then(|()| work(driver, (&call, group)));
-    driver.exit();
+    let result = driver.enter(&call).and_then(|()| work(driver, (&call, group)));
+    driver.exit(&call);
     result.map_err(|error| driver::report(driver, &call, error))
 }
 

@@ -1,5 +1,6 @@
 //! The variables that a user sets to configure a job.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use spmd_core::{Options, Result};
@@ -26,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) topology: Option<Topology>,
     pub(crate) shared_memory: bool,
     pub(crate) tls: bool,
+    profile: Option<bool>,
+    trace: Option<PathBuf>,
 }
 
 impl Settings {
@@ -44,6 +47,8 @@ impl Settings {
             strict: env.parse("SPMD_STRICT", values::switch)?,
             topology: env.parse("SPMD_TOPOLOGY", values::topology)?,
             shared_memory: env.parse("SPMD_SHM", values::switch)?.unwrap_or(true),
+            profile: env.parse("SPMD_PROFILE", values::switch)?,
+            trace: env.path("SPMD_TRACE"),
         })
     }
 
@@ -57,6 +62,12 @@ impl Settings {
         }
         if let Some(strict) = self.strict {
             *options = options.clone().strict(strict);
+        }
+        if let Some(print) = self.profile {
+            *options = options.clone().print_profile(print);
+        }
+        if self.trace.is_some() {
+            *options = options.clone().trace(self.trace.clone());
         }
         options.validate()
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use spmd_core::{Error, ErrorKind, Result};
@@ -47,6 +48,12 @@ impl Env {
     pub(crate) fn text(&self, name: &str) -> Option<String> {
         let text = self.raw(name)?.to_string_lossy().trim().to_owned();
         (!text.is_empty()).then_some(text)
+    }
+
+    /// The same for a file's name, which need not be text.
+    pub(super) fn path(&self, name: &str) -> Option<PathBuf> {
+        let raw = self.raw(name)?;
+        if raw.to_str().is_some() { self.text(name).map(PathBuf::from) } else { Some(raw.into()) }
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

@@ -42,11 +42,14 @@ use crate::env::{Env, Place, Settings, invalid, locate};
 /// | `SPMD_LIVENESS` | How long a process may give no sign of life, in the same forms. |
 /// | `SPMD_WARN_AFTER` | How long a call may make no progress before it warns, in the same forms. |
 /// | `SPMD_STRICT` | `on` or `off`, for [`Options::strict`]. |
+/// | `SPMD_PROFILE` | `on` or `off`, for [`Options::print_profile`]. |
+/// | `SPMD_TRACE` | A `.json` or `.svg` file, for [`Options::trace`]. |
 /// | `SPMD_TOPOLOGY` | `auto`, `star` or `mesh`. |
 /// | `SPMD_SHM` | `off` keeps the processes of one host to TCP. |
 /// | `SPMD_TLS` | `on` encrypts every TCP connection. It needs the feature `tls` and a secret of 16 bytes or more. |
 ///
-/// Empty means unset. Letter case and surrounding spaces matter only in the secret. How the job
+/// Empty means unset. Letter case and surrounding spaces matter only in the secret, and
+/// letter case in the names of files. How the job
 /// starts is logged through the `log` crate.
 ///
 /// A process that a launcher started has one world at a time. It may call `run` again when the last

@@ -31,6 +31,13 @@ impl Blocked {
         self.report.waits_for.contains(&(peer as u32))
     }
 
+    /// The rank that it waits for, if there is just one.
+    pub(crate) fn sole_peer(&self) -> Option<usize> {
+        let Report { partners, waits_for, .. } = &self.report;
+        let (&first, rest) = partners.split_first().or(waits_for.split_first())?;
+        rest.iter().all(|&peer| peer == first).then_some(first as usize)
+    }
+
     /// A frame from this rank may move the call on.
     pub(crate) fn on(&mut self, peer: usize) {
         self.report.waits_for.push(peer as u32);

@@ -184,7 +184,9 @@ impl Exchange for Background<'_> {
                 core.drive(&mut step)
             })
         })
-        .await
+        .await?;
+        with_core(&self.mailbox, |core| core.driver.record_receives(&recv_ops));
+        Ok(())
     }
 
     async fn wait_for(&mut self, call: (&Call, &Group), awaited: Awaited) -> Result<()> {

@@ -356,6 +356,7 @@ impl<'env> Overlap<'env> {
         let request = self.scope.with(|state| {
             let (id, call) =
                 (state.new_id(bytes), terms.call_at(state.core().driver, &self.group, location));
+            state.core().driver.record_start(&call);
             let request =
                 state.core().driver.check().and_then(|()| work(state, id, &call)).unwrap_or_else(
                     |error| {
@@ -365,6 +366,7 @@ impl<'env> Overlap<'env> {
                     },
                 );
             state.advance();
+            state.core().driver.record_started();
             request
         });
         request.unwrap_or_else(|| Request::done(Err(ended())))

@@ -27,7 +27,7 @@ use turn::Core;
 
 use super::World;
 use super::terms::Terms;
-use crate::driver;
+use crate::driver::{self, Driver};
 use crate::error::{Error, Result, panic_text};
 use crate::proto::Method;
 use crate::transport::Transport;
@@ -85,10 +85,11 @@ impl<T: Transport> World<T> {
         show: fn(&X) -> Option<&dyn Display>,
     ) -> Result<R, X> {
         let call = Terms::of(&Method::Named("overlap"), 0).call(&self.driver, &self.group);
-        if let Err(failure) = self.driver.enter() {
-            self.driver.exit();
+        if let Err(failure) = Driver::enter(&mut *self.driver, &call) {
+            Driver::exit(&mut *self.driver, &call);
             return Err(driver::report(&mut *self.driver, &call, failure).into());
         }
+        Driver::record_scope(&mut *self.driver);
         let core = Core::new(&mut *self.driver, &mut self.scratch, &mut self.polling);
         let scope = Rc::new(Scope::new(core, &self.progress));
         let ops = Overlap::new(scope.clone(), self.group.clone());
@@ -99,7 +100,7 @@ impl<T: Transport> World<T> {
                 Ok(output)
             }))
         });
-        scope.end(|| match &caught {
+        scope.end(&call, || match &caught {
             Ok(result) => {
                 let error = result.as_ref().err().and_then(show).map(|error| format!(": {error}"));
                 format!("failed in {call}, with requests unfinished{}", error.unwrap_or_default())

@@ -73,14 +73,18 @@ impl<'env> Scope<'env> {
     }
 
     /// Ends the scope. If operations are unfinished, `why` completes "rank 3 …" in the world's failure.
-    pub(super) fn end(&self, why: impl FnOnce() -> String) {
+    pub(super) fn end(&self, scope: &Call, why: impl FnOnce() -> String) {
         let mut state = self.state.lock();
         if state.is_pending() {
             state.core().driver.engine_mut().abort(why());
             state.settle();
             driver::spread_failure(state.core().driver);
         }
-        state.core.take().into_iter().for_each(|core| core.driver.exit());
+        if let Some(core) = state.core.take() {
+            // This gives the timeline a call in which the last messages can end.
+            core.driver.record_start(scope);
+            core.driver.exit(scope);
+        }
     }
 }
 
@@ -136,6 +140,9 @@ impl<'env> State<'env> {
     /// Takes turns until `is_done`, which is asked only when an operation has finished.
     pub(super) fn wait(&mut self, goal: Goal, mut is_done: impl FnMut(&Self) -> bool) {
         let only_once = matches!(goal.awaited, Awaited::Polled(_));
+        if !only_once {
+            self.core().driver.record_waiting_for(&goal.call);
+        }
         self.core().set_goal(Some(goal));
         while !is_done(self) {
             let finished = self.core().unclaimed.finished();
@@ -148,6 +155,9 @@ impl<'env> State<'env> {
             }
         }
         self.core().set_goal(None);
+        if !only_once {
+            self.core().driver.record_waited();
+        }
     }
 
     /// Waits for all operations, and returns the first error that nobody has waited for.

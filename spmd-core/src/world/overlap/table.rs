@@ -260,6 +260,7 @@ pub(super) fn outcome(
     op: &RecvOp,
     group: Option<&Group>,
 ) -> Result<Received> {
+    driver.record_receives(std::slice::from_ref(op));
     let (source, bytes) = op.outcome()?;
     Ok((group.map_or(Ok(source), |group| driver.source_in(group, source))?, bytes))
 }

@@ -66,11 +66,13 @@ impl<'env> Core<'env> {
     pub(super) fn drive(&mut self, step: &mut dyn Work) -> Poll<Result<()>> {
         while !step.advance(self.driver) {
             self.driver.check()?;
+            self.driver.record_pending_step(&|driver| step.blocked(driver));
             if !std::mem::take(&mut self.has_turn) {
                 return Poll::Pending;
             }
             self.turn(Some(step));
         }
+        self.driver.record_finished_step();
         Poll::Ready(Ok(()))
     }
 

@@ -6,6 +6,7 @@ mod conformance;
 mod deadlines;
 mod flaw;
 mod losses;
+mod profile;
 mod program;
 mod random;
 mod recovery;

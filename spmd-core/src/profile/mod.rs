@@ -1,0 +1,32 @@
+//! Records where a rank's time goes, and reports it for the whole job.
+//!
+//! The driver tells a [`Recorder`] when calls and waits begin and end. That keeps the totals of
+//! `summary`, the events of `timeline`, and asks `blame` which rank a wait is due to. Recorders
+//! exchange the `message`s that align their `clock`s and bring their records to rank 0. There, `job`
+//! collects them, and `output` writes them as a `table`, as `chrome` events or as an `svg` picture.
+
+mod blame;
+mod chrome;
+mod clock;
+mod histogram;
+mod job;
+mod message;
+mod output;
+mod recorder;
+mod summary;
+mod svg;
+mod table;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod units;
+
+pub(crate) use output::Outputs;
+pub(crate) use recorder::{Outgoing, Recorder};
+pub use summary::Profile;
+
+/// A duration, or the time since a recorder started, in nanoseconds.
+type Nanos = u64;
+
+/// The rank that collects the job's records.
+pub(crate) const ROOT: usize = 0;
