@@ -102,6 +102,17 @@ macro_rules! __cases {
         groups::message_spaces_are_separate:
             "Tags, collectives and groups never see each other's messages."
 
+        requests::requests_match_in_any_order:
+            "Sends and receives that match complete past the limits, in any order."
+        requests::requests_move_while_the_body_computes:
+            "Another thread can use the transport, so requests move with no call from the program."
+        requests::requests_match_blocking_collectives:
+            "Collectives that run as requests match blocking ones, and give the same bits."
+        requests::requests_are_polled_chosen_and_cancelled:
+            "Wait_any gives a finished request, a loop on is_done ends, and a receive can be withdrawn."
+        requests::failures_reach_requests:
+            "A lost rank and a deadlock end the wait for a request."
+
         failures::leaving_is_not_failing:
             "What a rank sent before it left counts, and the rest carry on among themselves."
         failures::a_missing_rank_is_left:

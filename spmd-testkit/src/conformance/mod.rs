@@ -30,6 +30,7 @@ mod movement;
 mod queues;
 mod rank;
 mod reductions;
+mod requests;
 mod rig;
 #[cfg(feature = "serde")]
 mod values;

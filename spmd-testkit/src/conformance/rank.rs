@@ -17,6 +17,7 @@ pub(super) struct Rank {
     world: Option<World<Watched>>,
     orders: mpsc::Sender<Order>,
     claims_host: bool,
+    is_simulated: bool,
 }
 
 impl Rig<'_> {
@@ -61,9 +62,9 @@ impl Rig<'_> {
             if let Some(hosts) = hosts {
                 transport.claim_host(hosts[rank]);
             }
-            let orders = transport.take_orders();
+            let (orders, is_simulated) = (transport.take_orders(), transport.is_simulated());
             let world = Some(World::new(transport, options.clone())?);
-            let mut this = Rank { world, orders, claims_host: hosts.is_some() };
+            let mut this = Rank { world, orders, claims_host: hosts.is_some(), is_simulated };
             watch.judge(rank, body(&mut this));
             Ok(this.world.map_or(Ok(()), World::close)?)
         })
@@ -95,6 +96,10 @@ impl Rank {
         } else {
             data::block_lengths(self.size())
         }
+    }
+
+    pub(super) fn is_simulated(&self) -> bool {
+        self.is_simulated
     }
 
     pub(super) fn take(&mut self) -> World<Watched> {
