@@ -1,23 +1,28 @@
 //! A manager that gives each worker a new task when it finishes the last, so that tasks of uneven
-//! length keep everyone busy. Tasks and answers are ordinary serde types.
+//! length keep everyone busy. Tasks and answers are ordinary serde types. When a worker dies, the
+//! others recover, and the manager hands out the unfinished tasks again.
 //!
 //! ```text
 //! cargo run --release --example manager --features serde
+//! spmd run -n 6 --keep-going target/release/examples/manager 10000000    # and kill some workers
 //! ```
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use spmd::{Transport, World};
+use spmd::{BoxError, ErrorKind, Options, Transport, World};
 
 const MANAGER: usize = 0;
 const TASK: u32 = 0;
 const ANSWER: u32 = 1;
 
-const LIMIT: u64 = 1_000_000;
-/// Both are well known for numbers below a million.
-const PRIMES: usize = 78_498;
-const LONGEST_COLLATZ: (u32, u64) = (524, 837_799);
+/// Limits, each with the number of primes below it, and the steps and the start of the longest
+/// Collatz sequence that starts below it. All are well known.
+const KNOWN: [(u64, usize, (u32, u64)); 3] = [
+    (1_000_000, 78_498, (524, 837_799)),
+    (10_000_000, 664_579, (685, 8_400_511)),
+    (100_000_000, 5_761_455, (949, 63_728_127)),
+];
 
 #[derive(Serialize, Deserialize)]
 enum Task {
@@ -32,64 +37,99 @@ enum Answer {
 }
 
 fn main() -> Result<(), spmd::LaunchError> {
-    spmd::run(|world| {
+    spmd::run_with(Options::default().recoverable(true), |world| {
         if world.rank() != MANAGER {
-            return Ok(work(world)?);
+            return work(world);
         }
-        let ranges = (1..LIMIT).step_by(10_000).map(|start| start..LIMIT.min(start + 10_000));
+        let asked = std::env::args_os().nth(1).unwrap_or("1000000".into());
+        let known = KNOWN.into_iter().find(|(limit, ..)| asked == *limit.to_string());
+        let (limit, known_primes, known_longest) =
+            known.ok_or("the limit must be 1000000, 10000000 or 100000000")?;
+        let ranges = (1..limit).step_by(10_000).map(|start| start..limit.min(start + 10_000));
         let tasks = ranges.flat_map(|r| [Task::CountPrimes(r.clone()), Task::LongestCollatz(r)]);
 
+        let mut farm = Farm { waiting: tasks.collect(), given: Vec::new(), answers: Vec::new() };
+        println!("handing out {} tasks", farm.waiting.len());
+        while let Err(error) = farm.manage(world) {
+            let gone = recover(world, error)?;
+            println!("going on without ranks {gone:?}, after {} tasks", farm.answers.len());
+        }
+
         let (mut primes, mut longest) = (0, (0, 1));
-        for answer in manage(world, tasks)? {
+        for answer in farm.answers {
             match answer {
                 Answer::Primes(count) => primes += count,
                 Answer::Collatz { steps, start } => longest = longest.max((steps, start)),
             }
         }
-        println!("below {LIMIT} there are {primes} primes");
+        println!("below {limit} there are {primes} primes");
         println!("the longest Collatz sequence takes {} steps, from {}", longest.0, longest.1);
-        if (primes, longest) != (PRIMES, LONGEST_COLLATZ) {
+        if (primes, longest) != (known_primes, known_longest) {
             return Err("those are not the known answers".into());
         }
         Ok(())
     })
 }
 
-/// The answers, in the order in which they came.
-fn manage<T: Transport>(
-    world: &mut World<T>,
-    mut tasks: impl Iterator<Item = Task>,
-) -> spmd::Result<Vec<Answer>> {
-    let mut idle: Vec<usize> = (1..world.size()).collect();
-    let mut busy = 0;
-    let mut answers = Vec::new();
-    loop {
-        for worker in idle.drain(..) {
-            // `None` sends the worker home.
-            let task = tasks.next();
-            world.send_value(worker, TASK, &task)?;
-            busy += usize::from(task.is_some());
+/// The manager's books. Each task is waiting, given to one worker, or answered.
+struct Farm {
+    waiting: Vec<Task>,
+    /// The task of each rank.
+    given: Vec<Option<Task>>,
+    answers: Vec<Answer>,
+}
+
+impl Farm {
+    /// Has all tasks solved, and sends the workers home. After a recovery, it is called again.
+    fn manage<T: Transport>(&mut self, world: &mut World<T>) -> spmd::Result<()> {
+        // A recovery renumbers the ranks and voids the messages under way, so all start afresh.
+        self.waiting.extend(self.given.drain(..).flatten());
+        self.given.resize_with(world.size(), || None);
+        for worker in 1..world.size() {
+            self.give(world, worker)?;
         }
-        if busy == 0 {
-            // Tasks are left only in a world of one, which has no workers.
-            answers.extend(tasks.map(solve));
-            return Ok(answers);
+        while self.given.iter().any(Option::is_some) {
+            let worker = world.probe(None, Some(ANSWER))?.source();
+            self.answers.push(world.recv_value(worker, ANSWER)?);
+            self.give(world, worker)?;
         }
-        let worker = world.probe(None, Some(ANSWER))?.source();
-        answers.push(world.recv_value(worker, ANSWER)?);
-        idle.push(worker);
-        busy -= 1;
+        // Tasks are left only if there are no workers.
+        self.answers.extend(self.waiting.drain(..).map(solve));
+        (1..world.size()).try_for_each(|worker| world.send_value(worker, TASK, &None::<Task>))
+    }
+
+    /// A worker for which there is no task stays, since another may yet die with one.
+    fn give<T: Transport>(&mut self, world: &mut World<T>, worker: usize) -> spmd::Result<()> {
+        self.given[worker] = self.waiting.pop();
+        match &self.given[worker] {
+            None => Ok(()),
+            task => world.send_value(worker, TASK, task),
+        }
     }
 }
 
-fn work<T: Transport>(world: &mut World<T>) -> spmd::Result<()> {
+fn work<T: Transport>(world: &mut World<T>) -> Result<(), BoxError> {
     let mut solved = 0;
-    while let Some(task) = world.recv_value(MANAGER, TASK)? {
-        world.send_value(MANAGER, ANSWER, &solve(task))?;
-        solved += 1;
+    let mut serve = |world: &mut World<T>| {
+        while let Some(task) = world.recv_value(MANAGER, TASK)? {
+            world.send_value(MANAGER, ANSWER, &solve(task))?;
+            solved += 1;
+        }
+        Ok(())
+    };
+    while let Err(error) = serve(world) {
+        if recover(world, error)?.contains(&MANAGER) {
+            return Err("the manager is gone".into());
+        }
     }
-    println!("worker {} solved {solved} tasks", world.rank());
+    println!("worker {} solved {solved} tasks", world.world_rank());
     Ok(())
+}
+
+/// Goes on after a worker's death, and returns the ranks that are gone. Any other error stands.
+fn recover<T: Transport>(world: &mut World<T>, error: spmd::Error) -> spmd::Result<Vec<usize>> {
+    let is_loss = matches!(error.kind(), ErrorKind::Lost | ErrorKind::Failed | ErrorKind::Left);
+    if is_loss && error.culprit() != Some(MANAGER) { world.recover() } else { Err(error) }
 }
 
 fn solve(task: Task) -> Answer {

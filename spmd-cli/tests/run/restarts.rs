@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, process, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use spmd::op::Sum;
-use spmd::{AnyTransport, BoxError, World};
+use spmd::{AnyTransport, BoxError, Options, World};
 
 use crate::own_rank;
 use crate::support::programs::{code_of, greet, program};
@@ -101,4 +101,48 @@ fn keep_going_does_not_wait_for_a_world_that_cannot_form() {
     let dying = program(|| if own_rank() == 1 { 7 } else { code_of(spmd::run(greet)) });
     finish(spmd_run(3).args(["--keep-going", "--grace", "0.2"]).args(dying))
         .failed_with(7, "spmd: rank 1 exited with code 7");
+}
+
+/// A program in which each of `victims` in turn meets its `fate`, and the survivors then greet.
+fn outliving(victims: &[usize], fate: fn() -> Result<(), BoxError>) -> Vec<String> {
+    program(|| {
+        code_of(spmd::run_with(Options::default().recoverable(true), |world| {
+            for &victim in victims {
+                if world.world_rank() == victim {
+                    fate()?;
+                }
+                world.barrier().unwrap_err();
+                assert_eq!(world.recover()?, [victim]);
+            }
+            greet(world)
+        }))
+    })
+}
+
+#[test]
+fn a_job_that_recovers_succeeds_only_under_keep_going() {
+    let dying = outliving(&[3, 0], || Ok(kill_process(getpid(), Signal::KILL)?));
+    let run = finish(spmd_run(5).arg("--keep-going").args(&dying));
+    assert!(run.stderr.contains("spmd: rank 3 was killed by SIGKILL; the others go on\n"), "{run}");
+    assert!(run.stderr.ends_with("spmd: the job finished without ranks 0, 3\n"), "{run}");
+    run.greeted(&[3]);
+    finish(spmd_run(5).args(dying)).failed_with(137, "spmd: rank 3 was killed by SIGKILL");
+}
+
+#[test]
+fn keep_going_outlasts_a_rank_that_fails_and_shows_its_error() {
+    let failing = outliving(&[1], || Err("no input".into()));
+    let run = finish(spmd_run(3).arg("--keep-going").args(failing));
+    assert!(run.stderr.contains("rank 1 failed: no input"), "{run}");
+    run.greeted(&[2]);
+}
+
+#[test]
+fn keep_going_ends_a_frozen_rank_when_the_survivors_have_finished() {
+    let freezing = outliving(&[2], || Ok(kill_process(getpid(), Signal::STOP)?));
+    let mut launcher = spmd_run(3);
+    launcher.args(["--keep-going", "--grace", "0"]).args(freezing).env("SPMD_LIVENESS", "2s");
+    let run = finish(&mut launcher);
+    assert!(run.stderr.ends_with("spmd: the job finished without rank 2\n"), "{run}");
+    run.greeted(&[2]);
 }

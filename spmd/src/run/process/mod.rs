@@ -75,10 +75,12 @@ impl Rank {
     }
 
     /// Has the launcher told of the world's failure as soon as this rank learns of it, because the
-    /// program may exit when a call returns the error.
+    /// program may exit when a call returns the error. The same goes for a recovery.
     pub(super) fn watch(&self, world: &mut World<impl Transport>) {
         let reporter = self.reporter.clone();
         world.on_failure(move |failure| reporter.failed(failure));
+        let reporter = self.reporter.clone();
+        world.on_recovery(move |gone| reporter.recovered(gone));
     }
 
     /// Tells the launcher whom the error of the whole launch blames.

@@ -42,6 +42,14 @@ impl Reporter {
         self.send(format_args!("joined"));
     }
 
+    pub(super) fn recovered(&self, gone: &[usize]) {
+        // A rank has at most five digits and a space, so this many fit into one report.
+        for ranks in gone.chunks(512) {
+            let ranks: Vec<_> = ranks.iter().map(usize::to_string).collect();
+            self.send(format_args!("recovered {}", ranks.join(" ")));
+        }
+    }
+
     pub(super) fn closed(&self) {
         self.send(format_args!("closed"));
     }
