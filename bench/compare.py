@@ -19,7 +19,7 @@ Run = dict[str, list[Batch]]
 LEAST_BATCHES = 3
 _FURTHER_RUNS = 3
 # The cases that are not among those of `spmd bench`, and the operations in a batch of each.
-PROGRAMS = {"solver": 4, "transpose": 4}
+PROGRAMS = {"solver": 4, "transpose": 4, "exchange": 4000, "scope": 4000}
 
 
 @dataclass
@@ -140,7 +140,7 @@ def rotated(items: Sequence[T], by: int) -> list[T]:
 
 def needs_two_ranks(case_filter: str) -> bool:
     operation = case_filter.strip().lower().replace("_", "-").partition("/")[0]
-    return operation in ("ping-pong", "burst")
+    return operation in ("ping-pong", "burst", "exchange", "scope")
 
 
 def compare(
@@ -160,7 +160,7 @@ def compare(
         entering = [e for e in libraries if ranks == 2 or isinstance(e, Spmd) or e.is_open_mpi]
         contests.append(_Contest(entering, modes, ranks, usable))
     if not contests:
-        raise BenchError("ping-pong and burst need exactly 2 ranks")
+        raise BenchError("these cases need exactly 2 ranks")
 
     start = time.monotonic()
     for number in range(rounds):

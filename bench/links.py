@@ -119,6 +119,19 @@ def speed(program: Path, open_mpis: Sequence[Mpi], rounds: int, count: int, each
     return Table(title, header, rows, note)
 
 
+def hiding(program: Path, open_mpis: Sequence[Mpi], rounds: int) -> Table:
+    with gigabit_hosts(4) as hosts:
+        cluster = Cluster(hosts)
+        entrants = {OURS: cluster.ours(program, ["hiding"])}
+        entrants |= {
+            mpi.name: cluster.open_mpi(mpi, "programs", ["hiding"], {}) for mpi in open_mpis
+        }
+        medians = cluster.medians(entrants, rounds)
+    rows = [[name, f"{1 - exposed['hiding']:.1%}"] for name, exposed in medians.items()]
+    title = "An all-reduce of 16 MiB on 4 hosts, started before a pause of the same length"
+    return Table(title, ["Library", "Hidden"], rows)
+
+
 def traffic(program: Path) -> Table:
     cases, rows = ["all-reduce/32MiB", "broadcast/32MiB"], []
     with gigabit_hosts(2) as hosts:

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { SIDE = 64, STEPS = 150, ORDER = 1024, TILE = 8 };
+enum { SIDE = 64, STEPS = 150, ORDER = 1024, TILE = 8, HIDDEN = (16 << 20) / 8 };
 
 /* The time in communication. */
 static double seconds;
@@ -142,9 +142,66 @@ static struct timing time_transpose(long iterations) {
     return measure((struct work){&t, transpose_check, transpose_batch}, iterations);
 }
 
+static long exchange(long exchanges) {
+    long value = rank;
+    for (long n = 0; n < exchanges; n++) {
+        MPI_Request requests[2];
+        long outgoing = value + 1;
+        MPI_Irecv(&value, 1, MPI_LONG, rank ^ 1, 0, MPI_COMM_WORLD, &requests[0]);
+        MPI_Isend(&outgoing, 1, MPI_LONG, rank ^ 1, 0, MPI_COMM_WORLD, &requests[1]);
+        MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+        MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    }
+    return value;
+}
+
+static void exchange_check(void *state, int root) {
+    (void)state, (void)root;
+    if (exchange(3) != (rank ^ 1) + 3) fail("exchange", "is wrong");
+}
+
+static double exchange_batch(void *state, long iterations) {
+    (void)state;
+    double start = MPI_Wtime();
+    exchange(iterations);
+    return (MPI_Wtime() - start) / (double)iterations;
+}
+
+static double reduce(double *data, double pause) {
+    MPI_Request request;
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    MPI_Iallreduce(MPI_IN_PLACE, data, HIDDEN, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &request);
+    usleep((useconds_t)(pause * 1e6));
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    double took = MPI_Wtime() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &took, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return took;
+}
+
+static void hiding_check(void *state, int root) {
+    double *data = state;
+    (void)root;
+    for (int i = 0; i < HIDDEN; i++) data[i] = 1;
+    reduce(data, 0.01);
+    for (int i = 0; i < HIDDEN; i++)
+        if (data[i] != ranks) fail("hiding", "the sum is wrong");
+}
+
+static double hiding_batch(void *state, long iterations) {
+    (void)iterations;
+    double alone = reduce(state, 0);
+    return reduce(state, alone) / alone - 1;
+}
+
 static struct timing time_program(const char *name, long iterations) {
     if (strcmp(name, "solver") == 0) return time_solver(iterations);
     if (strcmp(name, "transpose") == 0) return time_transpose(iterations);
+    /* MPI has no scopes, so these two are the same here. */
+    if (strcmp(name, "exchange") == 0 || strcmp(name, "scope") == 0)
+        return measure((struct work){NULL, exchange_check, exchange_batch}, iterations);
+    if (strcmp(name, "hiding") == 0)
+        return measure((struct work){zeros(HIDDEN), hiding_check, hiding_batch}, iterations);
     fail(name, "no such program");
 }
 

@@ -178,7 +178,8 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "crowd": lambda scale: counts.crowd(scale.program, scale.ours),
     "links": lambda scale: links.speed(scale.program, scale.open_mpis, scale.rounds, 4, 1),
     "hosts": lambda scale: links.speed(scale.program, scale.open_mpis, scale.rounds, 2, 4),
+    "hiding": lambda scale: links.hiding(scale.program, scale.open_mpis, scale.rounds),
     "traffic": lambda scale: links.traffic(scale.program),
     "tls": lambda scale: tls.table(scale.rounds),
 }
-WITH_PEERS = ("startup", "links", "hosts")
+WITH_PEERS = ("startup", "links", "hosts", "hiding")

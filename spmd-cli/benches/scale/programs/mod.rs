@@ -3,6 +3,7 @@
 //! The arguments are names, each followed by the operations in one batch. `bench/programs.c` and
 //! `bench/cases.c` in the repository do the same with MPI. Change them together.
 
+mod requests;
 mod solver;
 mod transpose;
 
@@ -43,6 +44,9 @@ fn named(name: &str, world: &World) -> Result<Box<dyn Work<AnyTransport>>, BoxEr
     Ok(match name.split_once('/').unwrap_or((name, "")) {
         ("solver", "") => Box::new(solver::Solver::new(world)?),
         ("transpose", "") => Box::new(transpose::Transpose::new(world)?),
+        ("exchange", "") => Box::new(requests::Exchange { has_own_scope: false }),
+        ("scope", "") => Box::new(requests::Exchange { has_own_scope: true }),
+        ("hiding", "") => Box::new(requests::Hiding::new()),
         ("all-reduce", size) => long(Operation::AllReduce, size)?,
         ("broadcast", size) => long(Operation::Broadcast, size)?,
         _ => return Err(format!("there is no program called {name}").into()),
