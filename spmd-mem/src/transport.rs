@@ -69,8 +69,10 @@ impl Transport for Mem {
 
     #[inline]
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
-        if self.waiting() > 0 || !wait.is_zero() {
-            self.collect(inbox, wait);
+        match self.waiting() {
+            _ if !wait.is_zero() => self.sleep(inbox, wait),
+            0 => {}
+            count => self.collect(inbox, count),
         }
         Ok(())
     }
@@ -83,15 +85,20 @@ impl Transport for Mem {
 
 impl Mem {
     #[inline(never)]
-    fn collect(&mut self, inbox: &mut Inbox<'_>, wait: Duration) {
-        if !wait.is_zero()
-            && let Ok(envelope) = self.inbox.recv_timeout(wait)
+    fn collect(&mut self, inbox: &mut Inbox<'_>, mut count: usize) {
+        while count > 0
+            && let Ok(envelope) = self.inbox.try_recv()
         {
             self.open(envelope, inbox);
+            count -= 1;
         }
-        for _ in 0..self.waiting() {
-            let Ok(envelope) = self.inbox.try_recv() else { break };
+    }
+
+    #[cold]
+    fn sleep(&mut self, inbox: &mut Inbox<'_>, wait: Duration) {
+        if let Ok(envelope) = self.inbox.recv_timeout(wait) {
             self.open(envelope, inbox);
+            self.collect(inbox, self.waiting());
         }
     }
 

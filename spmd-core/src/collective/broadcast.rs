@@ -64,7 +64,9 @@ impl<X: Exchange> Context<'_, X> {
             self.step(&[], &mut [self.copy_from(parent, buffer)]).await?;
         }
         let mut sends = ArrayVec::<_, BATCH>::new();
-        tree.children().rev().for_each(|child| sends.push(self.to(tree.rank_at(child), buffer)));
+        for child in tree.children().rev() {
+            sends.push(self.to(tree.rank_at(child), buffer));
+        }
         self.send(&sends).await
     }
 

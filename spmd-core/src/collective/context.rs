@@ -221,14 +221,14 @@ impl Ranks<'_> {
     #[inline]
     pub(super) fn copy_from<'b>(&self, rank: usize, buffer: &'b mut [u8]) -> Incoming<'b> {
         let length = Length::Exactly(buffer.len() as u64);
-        Incoming::new(Some(self.member(rank)), Target::Copy(buffer, 1), length)
+        Incoming::new(self.member(rank), Target::Copy(buffer), length)
     }
 
     /// Combines what `rank` sends into `buffer`, with the lower rank's on the left.
     #[inline]
     pub(super) fn fold_from<'b>(&self, rank: usize, buffer: &'b mut [u8]) -> Incoming<'b> {
         let length = Length::Exactly(buffer.len() as u64);
-        Incoming::new(Some(self.member(rank)), Target::Fold(buffer, self.side_of(rank)), length)
+        Incoming::new(self.member(rank), Target::Fold(buffer, self.side_of(rank)), length)
     }
 
     pub(super) fn append_from<'b, A: Append>(
@@ -237,7 +237,7 @@ impl Ranks<'_> {
         to: &'b mut A,
         length: Length,
     ) -> Incoming<'b, A> {
-        Incoming::new(Some(self.member(rank)), Target::Append(to), length)
+        Incoming::new(self.member(rank), Target::Append(to), length)
     }
 
     #[inline]

@@ -1,11 +1,12 @@
 //! What an algorithm needs of the engine, and how a blocking call provides it.
 
+use std::future::ready;
 use std::pin::pin;
 use std::task::{self, Poll, Waker};
 
 use arrayvec::ArrayVec;
 
-use crate::driver::{self, Awaited, BATCH, Driver, Gate, Incoming, Outgoing};
+use crate::driver::{self, Awaited, BATCH, Driver, Gate, Incoming, One, Outgoing};
 use crate::error::Result;
 use crate::group::Group;
 use crate::proto::{Append, Call, Combine};
@@ -36,29 +37,41 @@ impl<'a> Blocking<'a> {
     pub(crate) fn new(driver: &'a mut Driver<'a>, op: &'a mut dyn Combine) -> Self {
         Self { driver, op }
     }
-}
 
-impl Exchange for Blocking<'_> {
-    #[inline(always)]
-    async fn step<A: Append>(
+    #[inline(never)]
+    fn many<A: Append>(
         &mut self,
         call: (&Call, &Group),
         sends: &[Outgoing<'_>],
         recvs: &mut [Incoming<'_, A>],
     ) -> Result<()> {
-        match (sends, recvs) {
+        let mut erased = ArrayVec::<_, BATCH>::new();
+        recvs.iter_mut().for_each(|recv| erased.push(recv.erase()));
+        driver::exchange(self.driver, call, sends, &mut erased, self.op)
+    }
+}
+
+impl Exchange for Blocking<'_> {
+    #[inline(always)]
+    fn step<A: Append>(
+        &mut self,
+        call: (&Call, &Group),
+        sends: &[Outgoing<'_>],
+        recvs: &mut [Incoming<'_, A>],
+    ) -> impl Future<Output = Result<()>> {
+        ready(match (sends, recvs) {
             ([], []) => Ok(()),
-            ([send], []) => driver::send(self.driver, call, *send),
-            ([], [recv]) => driver::recv(self.driver, call, &mut recv.erase(), self.op).map(drop),
-            ([send], [recv]) => {
-                driver::swap(self.driver, call, *send, &mut recv.erase(), self.op).map(drop)
+            ([send], []) => driver::send(self.driver, call, send),
+            ([] | [_], [recv]) => {
+                let mut op = recv.op(call.0, self.op);
+                let receive = One(&mut op, recv.sink(self.op));
+                match sends {
+                    [send] => driver::swap(self.driver, call, send, receive),
+                    _ => driver::recv(self.driver, call, receive),
+                }
             }
-            (_, recvs) => {
-                let mut erased = ArrayVec::<_, BATCH>::new();
-                recvs.iter_mut().for_each(|recv| erased.push(recv.erase()));
-                driver::exchange(self.driver, call, sends, &mut erased, self.op)
-            }
-        }
+            (_, recvs) => self.many(call, sends, recvs),
+        })
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 mod backoff;
 mod ending;
 mod gate;
+mod message;
 mod probe;
 mod profiling;
 mod pump;
@@ -17,10 +18,9 @@ mod wait;
 
 pub(crate) use ending::{close, end_links, report, spread_failure};
 pub(crate) use gate::{Awaited, Gate};
+pub(crate) use message::{Incoming, Many, One, Outgoing, Received, Target};
 pub(crate) use probe::{Patience, probe};
 pub(crate) use pump::{Driver, DriverOf};
 pub(crate) use recovering::recover;
-pub(crate) use step::{
-    BATCH, Incoming, Outgoing, Received, Step, Target, exchange, recv, send, swap,
-};
+pub(crate) use step::{BATCH, Step, exchange, recv, send, swap};
 pub(crate) use wait::{Wait, Work};

@@ -42,7 +42,7 @@ pub(crate) fn probe(
         driver.poll(&mut (), nap);
         driver.check()?;
         if let Some(found) = driver.engine_mut().probed() {
-            *polling = Wait::default();
+            polling.reset();
             return Ok(Some(found));
         }
         match (driver.engine().peers().all_gone(pattern.source, group), patience) {

@@ -159,7 +159,6 @@ impl Driver<'_> {
             let mut arrivals = Arrivals::new(&mut self.engine, posted);
             let polled =
                 self.transport.poll(&mut Inbox::new(&mut self.decoder, &mut arrivals), nap);
-            arrivals.end();
             if let Err(error) = polled {
                 self.transport_failed(error);
             }
@@ -167,6 +166,7 @@ impl Driver<'_> {
             self.poll_through_sieve(posted, nap);
         }
         self.polled = true;
+        self.engine.lifecycle_mut().resume_panic();
         self.flush();
     }
 
@@ -361,9 +361,8 @@ impl Driver<'_> {
     #[inline(never)]
     fn loop_back(&mut self, posted: &mut impl Posted) {
         while let Some(Packet { header, payload }) = self.loopback.pop_front() {
-            let mut arrivals = Arrivals::new(&mut self.engine, posted);
-            arrivals.own_packet(&header, payload);
-            arrivals.end();
+            Arrivals::new(&mut self.engine, posted).own_packet(&header, payload);
+            self.engine.lifecycle_mut().resume_panic();
             self.flush();
         }
     }
@@ -400,7 +399,6 @@ impl Driver<'_> {
         let mut arrivals = Arrivals::new(&mut self.engine, posted);
         let mut sieve = Sieve::new(membership, &mut arrivals);
         let polled = self.transport.poll(&mut Inbox::new(&mut self.decoder, &mut sieve), nap);
-        arrivals.end();
         if let Some(fault) = membership.fault() {
             self.engine.fail(fault.clone());
         }

@@ -5,13 +5,12 @@ use std::slice;
 
 use arrayvec::ArrayVec;
 
+use super::message::{Incoming, Many, One, Outgoing, Receives, Sent};
 use super::pump::Driver;
 use super::wait::{Work, wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::proto::{
-    Append, Blocked, Call, Combine, Length, OpId, Posted, RecvOp, SendOp, Side, Sink,
-};
+use crate::proto::{Append, Blocked, Call, Combine, OpId, Posted, RecvOp, SendOp, Sink};
 use crate::transport::Loans;
 use crate::wire::{MAX_RANKS, Signature};
 
@@ -19,169 +18,85 @@ use crate::wire::{MAX_RANKS, Signature};
 /// It keeps the work of a poll independent of the number of ranks.
 pub(crate) const BATCH: usize = MAX_RANKS.ilog2() as usize;
 
-/// A message to send. Ranks are those of the whole world.
-#[derive(Clone, Copy)]
-pub(crate) struct Outgoing<'b> {
-    dest: usize,
-    bytes: &'b [u8],
-    may_lend: bool,
-}
-
-/// A message to receive.
-pub(crate) struct Incoming<'b, A: ?Sized = Vec<u8>> {
-    source: Option<usize>,
-    target: Target<'b, A>,
-    length: Length,
-}
-
-pub(crate) enum Target<'b, A: ?Sized> {
-    /// A buffer, and the size of its elements.
-    Copy(&'b mut [u8], usize),
-    /// Combined into the buffer by the step's operator, with the message on that side.
-    Fold(&'b mut [u8], Side),
-    Append(&'b mut A),
-}
-
-/// The source of a message, and its length in bytes.
-pub(crate) type Received = (usize, usize);
-
 /// At most one message goes to each rank, and comes from each. An operation's id is its place.
-pub(crate) struct Step<'s, 'b, 'r, A: ?Sized> {
+pub(crate) struct Step<'s, 'b, R> {
     call: &'s Call,
     group: &'s Group,
     sends: (&'s mut [SendOp], &'s [Outgoing<'b>]),
-    recvs: (&'s mut [RecvOp], &'s mut [Incoming<'r, A>]),
-    op: &'s mut dyn Combine,
+    recvs: R,
     loans: Option<&'s mut Loans<'b>>,
     is_wildcard: bool,
 }
 
-impl<'b> Outgoing<'b> {
-    #[inline]
-    pub(crate) fn new(dest: usize, bytes: &'b [u8]) -> Self {
-        Self { dest, bytes, may_lend: true }
-    }
-
-    /// For a message whose receiver is known not to be waiting for it yet.
-    #[inline]
-    pub(crate) fn never_lent(self) -> Self {
-        Self { may_lend: false, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn op(&self, call: &Call) -> SendOp {
-        SendOp::new(*call, self.dest, self.bytes.len())
-    }
-
-    #[inline]
-    fn is_lent(&self, driver: &Driver<'_>) -> bool {
-        self.may_lend && driver.should_lend(self.dest, self.bytes.len())
-    }
-}
-
-impl<'b, A: Append + ?Sized> Incoming<'b, A> {
-    /// With no `source`, from any rank of the call's group.
-    #[inline]
-    pub(crate) fn new(source: Option<usize>, target: Target<'b, A>, length: Length) -> Self {
-        Self { source, target, length }
-    }
-
-    #[inline]
-    pub(crate) fn op(&self, call: &Call, op: &dyn Combine) -> RecvOp {
-        let unit = match &self.target {
-            Target::Copy(_, unit) => *unit,
-            Target::Fold(..) => op.unit(),
-            Target::Append(vector) => vector.unit(),
-        };
-        RecvOp::new(*call, self.source, self.length, unit)
-    }
-
-    /// The same for code that is compiled once.
-    #[inline]
-    pub(crate) fn erase(&mut self) -> Incoming<'_, dyn Append + '_>
-    where
-        A: Sized,
-    {
-        let target = match &mut self.target {
-            Target::Copy(buffer, unit) => Target::Copy(buffer, *unit),
-            Target::Fold(buffer, side) => Target::Fold(buffer, *side),
-            Target::Append(vector) => Target::Append(&mut **vector as &mut dyn Append),
-        };
-        Incoming { source: self.source, target, length: self.length }
-    }
-}
-
-type Erased<'b> = Incoming<'b, dyn Append + 'b>;
-
 /// A step of one send.
 pub(crate) fn send(
     driver: &mut Driver<'_>,
-    (call, group): (&Call, &Group),
-    message: Outgoing<'_>,
+    call: (&Call, &Group),
+    message: &Outgoing<'_>,
 ) -> Result<()> {
-    poll_before_sending(driver, call, &mut ());
-    if message.is_lent(driver) || driver.push_at_once(call, message.dest, message.bytes).is_none() {
-        return send_op(driver, (call, group), message, message.op(call));
+    poll_before_sending(driver, call.0, &mut ());
+    match message.send_at_once(driver, call.0) {
+        Sent::Flushed => driver.check(),
+        sent => finish_with_send(driver, call, (message, sent), ()),
     }
-    if driver.is_flushed(message.dest) {
-        return driver.check();
-    }
-    send_op(driver, (call, group), message, SendOp::sent(*call, message.dest))
 }
 
 /// A step of one receive.
-pub(crate) fn recv(
-    driver: &mut Driver<'_>,
-    (call, group): (&Call, &Group),
-    message: &mut Erased<'_>,
-    op: &mut dyn Combine,
-) -> Result<Received> {
+pub(crate) fn recv(driver: &mut Driver<'_>, call: (&Call, &Group), receive: One<'_>) -> Result<()> {
+    let mut step = Step::new(call, (&mut [], &[]), receive);
     // Sources take turns only among the messages that are held, so all must be.
-    if message.source.is_none() && driver.engine().holds_any() {
-        driver.poll_once(&mut ());
+    if step.is_wildcard && driver.engine().holds_any() {
+        poll_aside(driver);
     }
-    let mut ops = [message.op(call, op)];
-    Step::new((call, group), (&mut [], &[]), (&mut ops, slice::from_mut(message)), op)
-        .run(driver)?;
-    ops[0].outcome()
+    step.start(driver);
+    poll_before_sending(driver, call.0, &mut step);
+    step.finish(driver)
 }
 
 /// A step of one send and one receive.
 pub(crate) fn swap(
     driver: &mut Driver<'_>,
-    (call, group): (&Call, &Group),
-    send: Outgoing<'_>,
-    recv: &mut Erased<'_>,
-    op: &mut dyn Combine,
-) -> Result<Received> {
-    let (mut send_ops, mut recv_ops) = ([send.op(call)], [recv.op(call, op)]);
-    let recvs = (&mut recv_ops[..], slice::from_mut(recv));
-    Step::new((call, group), (&mut send_ops, &[send]), recvs, op).run(driver)?;
-    recv_ops[0].outcome()
+    call: (&Call, &Group),
+    message: &Outgoing<'_>,
+    receive: One<'_>,
+) -> Result<()> {
+    let mut step = Step::new(call, (&mut [], &[]), receive);
+    step.start(driver);
+    poll_before_sending(driver, call.0, &mut step);
+    match message.send_at_once(driver, call.0) {
+        Sent::Flushed => step.finish(driver),
+        sent => finish_with_send(driver, call, (message, sent), step.recvs),
+    }
 }
 
 /// A step of a collective, with up to [`BATCH`] messages each way.
 pub(crate) fn exchange(
     driver: &mut Driver<'_>,
-    (call, group): (&Call, &Group),
+    call: (&Call, &Group),
     sends: &[Outgoing<'_>],
-    recvs: &mut [Erased<'_>],
+    recvs: &mut [Incoming<'_, dyn Append + '_>],
     op: &mut dyn Combine,
 ) -> Result<()> {
     let (mut send_ops, mut recv_ops) = (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
-    sends.iter().for_each(|message| send_ops.push(message.op(call)));
-    recvs.iter().for_each(|message| recv_ops.push(message.op(call, op)));
-    Step::new((call, group), (&mut send_ops, sends), (&mut recv_ops, recvs), op).run(driver)
+    sends.iter().for_each(|message| send_ops.push(message.op(call.0)));
+    recvs.iter().for_each(|message| recv_ops.push(message.op(call.0, op)));
+    let mut step = Step::new(call, (&mut send_ops, sends), Many::new(&mut recv_ops, recvs, op));
+    step.start(driver);
+    poll_before_sending(driver, call.0, &mut step);
+    step.finish_lending(driver)
 }
 
+/// The rest of a step whose receives are posted, and whose one send could not be done at once.
 #[inline(never)]
-fn send_op(
+fn finish_with_send(
     driver: &mut Driver<'_>,
     call: (&Call, &Group),
-    message: Outgoing<'_>,
-    op: SendOp,
+    (message, sent): (&Outgoing<'_>, Sent),
+    recvs: impl Receives,
 ) -> Result<()> {
-    Step::<dyn Append>::new(call, (&mut [op], &[message]), (&mut [], &mut []), &mut ()).run(driver)
+    let op =
+        if sent == Sent::No { message.op(call.0) } else { SendOp::sent(*call.0, message.dest()) };
+    Step::new(call, (&mut [op], slice::from_ref(message)), recvs).finish_lending(driver)
 }
 
 /// A call that may only send looks first whether its receiver has left. One that is sure to hear
@@ -193,91 +108,103 @@ fn poll_before_sending(driver: &mut Driver<'_>, call: &Call, posted: &mut impl P
     }
 }
 
-impl<'s, 'b, 'r, A: Append + ?Sized> Step<'s, 'b, 'r, A> {
+#[inline(never)]
+fn poll_aside(driver: &mut Driver<'_>) {
+    driver.poll_once(&mut ());
+}
+
+impl<'s, 'b, R: Receives> Step<'s, 'b, R> {
     #[inline(always)]
     pub(crate) fn new(
         (call, group): (&'s Call, &'s Group),
         sends: (&'s mut [SendOp], &'s [Outgoing<'b>]),
-        recvs: (&'s mut [RecvOp], &'s mut [Incoming<'r, A>]),
-        op: &'s mut dyn Combine,
+        recvs: R,
     ) -> Self {
-        let is_wildcard = recvs.1.first().is_some_and(|message| message.source.is_none());
-        Self { call, group, sends, recvs, op, loans: None, is_wildcard }
+        let is_wildcard = recvs.ops().first().is_some_and(|op| op.source().is_none());
+        Self { call, group, sends, recvs, loans: None, is_wildcard }
     }
 
     /// Posts the receives.
     #[inline(always)]
     pub(crate) fn start(&mut self, driver: &mut Driver<'_>) {
-        for id in 0..self.recvs.0.len() as OpId {
-            if let Some((op, sink)) = self.get(self.call.signature.is_collective(), id) {
-                driver.engine_mut().post(id, op, sink);
+        for place in 0..self.recvs.ops().len() {
+            if let Some((op, sink)) = self.recvs.get(place) {
+                driver.engine_mut().post(place as OpId, op, sink);
             }
         }
         driver.flush();
     }
 
-    /// Inlined into each kind of step, where its loops over messages then fall away.
     #[inline(always)]
-    fn run(mut self, driver: &mut Driver<'_>) -> Result<()> {
-        driver.check()?;
-        self.start(driver);
-        poll_before_sending(driver, self.call, &mut self);
-        let messages = self.sends.1;
-        Loans::scope(
-            #[inline(always)]
-            |loans| {
-                let Step { call, group, sends, recvs, op, is_wildcard, .. } = self;
-                let mut step =
-                    Step { call, group, sends, recvs, op, is_wildcard, loans: Some(&mut *loans) };
-                wait(driver, &mut step)?;
-                driver.record_receives(step.recvs.0);
-                if !messages.is_empty() && loans.has_lent() {
-                    driver
-                        .end_loans(loans, messages.iter().map(|message| message.bytes.len()).sum());
-                }
-                Ok(())
-            },
-        )
+    fn finish(&mut self, driver: &mut Driver<'_>) -> Result<()> {
+        if self.sends.0.is_empty() && self.recvs.ops().iter().all(RecvOp::is_done) {
+            driver.check()?;
+        } else {
+            self.wait(driver)?;
+        }
+        driver.record_receives(self.recvs.ops());
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn wait(&mut self, driver: &mut Driver<'_>) -> Result<()> {
+        wait(driver, self)
+    }
+
+    #[inline(always)]
+    fn finish_lending(self, driver: &mut Driver<'_>) -> Result<()> {
+        let Self { call, group, sends, recvs, is_wildcard, .. } = self;
+        let messages = sends.1;
+        Loans::scope(|loans| {
+            Step { call, group, sends, recvs, is_wildcard, loans: Some(&mut *loans) }
+                .finish(driver)?;
+            if loans.has_lent() {
+                driver.end_loans(loans, messages.iter().map(|message| message.bytes().len()).sum());
+            }
+            Ok(())
+        })
     }
 }
 
-impl<A: Append + ?Sized> Posted for Step<'_, '_, '_, A> {
+impl<R: Receives> Posted for Step<'_, '_, R> {
     #[inline(always)]
     fn find(&mut self, source: usize, signature: &Signature) -> Option<OpId> {
-        self.recvs.0.iter().position(|op| op.matches(source, signature)).map(|id| id as OpId)
+        for (id, op) in (0..).zip(self.recvs.ops()) {
+            if op.matches(source, signature) {
+                return Some(id);
+            }
+        }
+        None
     }
 
     #[inline(always)]
     fn get(&mut self, _: bool, id: OpId) -> Option<(&mut RecvOp, Sink<'_>)> {
-        let sink = match &mut self.recvs.1.get_mut(id as usize)?.target {
-            Target::Copy(buffer, _) => Sink::Copy(buffer),
-            Target::Fold(buffer, side) => Sink::Fold(buffer, self.op, *side),
-            Target::Append(vector) => Sink::Append(vector),
-        };
-        Some((self.recvs.0.get_mut(id as usize)?, sink))
+        self.recvs.get(id as usize)
     }
 
     /// A wildcard takes in all that has come, or the source that is read first could starve the rest.
     fn is_satisfied(&self) -> bool {
-        !self.is_wildcard && !self.recvs.0.is_empty() && self.recvs.0.iter().all(RecvOp::is_done)
+        !self.is_wildcard
+            && !self.recvs.ops().is_empty()
+            && self.recvs.ops().iter().all(RecvOp::is_done)
     }
 }
 
-impl<A: Append + ?Sized> Work for Step<'_, '_, '_, A> {
+impl<R: Receives> Work for Step<'_, '_, R> {
     #[inline(always)]
     fn advance(&mut self, driver: &mut Driver<'_>) -> bool {
         let mut done = true;
         for (id, (op, message)) in self.sends.0.iter_mut().zip(self.sends.1).enumerate() {
             if !op.is_done() {
                 let loans = self.loans.as_deref_mut().filter(|_| message.is_lent(driver));
-                driver.push(id as OpId, op, message.bytes, loans);
+                driver.push(id as OpId, op, message.bytes(), loans);
             }
             if !op.is_done() {
                 check_send_to_self(driver, op);
                 done = false;
             }
         }
-        for op in self.recvs.0.iter_mut().filter(|op| !op.is_done()) {
+        for op in self.recvs.ops_mut().iter_mut().filter(|op| !op.is_done()) {
             if driver.engine().peers().departures() > 0 || self.is_wildcard {
                 driver.engine_mut().check_senders(op, self.group);
             }
@@ -292,7 +219,7 @@ impl<A: Append + ?Sized> Work for Step<'_, '_, '_, A> {
             driver.describe_send(op, &mut blocked);
             blocked.cannot_return_without(op.dest(), &self.call.signature);
         }
-        for op in self.recvs.0.iter().filter(|op| !op.is_done()) {
+        for op in self.recvs.ops().iter().filter(|op| !op.is_done()) {
             blocked.on_receive(op, self.group, driver.engine().peers());
             op.source()
                 .into_iter()

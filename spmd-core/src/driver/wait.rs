@@ -62,6 +62,12 @@ pub(crate) fn wait(driver: &mut Driver<'_>, work: &mut impl Work) -> Result<()> 
 }
 
 impl Wait {
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        (self.stage, self.reassured) = (Stage::default(), None);
+        self.stalled = None;
+    }
+
     /// Passes a little time, and says how long the next poll may sleep.
     #[inline(always)]
     pub(crate) fn pause(&mut self, driver: &mut Driver<'_>, blocked: Describe<'_>) -> Duration {

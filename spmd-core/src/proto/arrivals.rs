@@ -1,28 +1,22 @@
 //! The engine and the posted receives, as a transport sees them during one poll.
 
-use std::any::Any;
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::engine::Engine;
-use super::recv::{Posted, Sink};
+use super::recv::Posted;
 use super::send::OpId;
-use crate::error::panic_text;
 use crate::transport::{Payload, Pool, Receiver};
 use crate::wire::Header;
 
 pub(crate) struct Arrivals<'a, P: ?Sized> {
     engine: &'a mut Engine,
     posted: &'a mut P,
-    /// An operator's panic, which must not unwind through the transport: that still has to carry
-    /// the failure to the other ranks.
-    panic: Option<Box<dyn Any + Send>>,
 }
 
 impl<'a, P: Posted> Arrivals<'a, P> {
     #[inline]
     pub(crate) fn new(engine: &'a mut Engine, posted: &'a mut P) -> Self {
-        Self { engine, posted, panic: None }
+        Self { engine, posted }
     }
 
     /// A frame that this rank has sent to itself.
@@ -33,25 +27,35 @@ impl<'a, P: Posted> Arrivals<'a, P> {
         }
     }
 
-    /// Goes on with a panic that was held back.
-    #[inline]
-    pub(crate) fn end(self) {
-        if let Some(panic) = self.panic {
-            resume_unwind(panic);
+    #[inline(always)]
+    fn feed_to(&mut self, id: OpId, header: &Header, bytes: &[u8]) {
+        if let Some((op, sink)) = self.posted.get(header.signature.is_collective(), id) {
+            op.feed_guarded(sink, bytes).unwrap_or_else(|panic| self.engine.hold_panic(panic));
         }
     }
 
-    #[inline(always)]
-    fn feed_to(&mut self, id: OpId, header: &Header, bytes: &[u8]) {
-        let Some((op, sink)) = self.posted.get(header.signature.is_collective(), id) else {
-            return;
-        };
-        if let Sink::Copy(_) = sink {
-            op.feed(sink, bytes);
-        } else if let Err(panic) = catch_unwind(AssertUnwindSafe(|| op.feed(sink, bytes))) {
-            self.engine.abort(format_args!("panicked: {}", panic_text(&*panic)));
-            self.panic = Some(panic);
+    #[inline(never)]
+    fn any_packet(&mut self, from: usize, header: &Header, payload: Payload) {
+        if self.admit(from, header) {
+            self.deliver(from, header, payload);
         }
+    }
+
+    #[inline(never)]
+    fn any_slice(&mut self, from: usize, header: &Header, bytes: &[u8], pool: &mut Pool) -> bool {
+        if !self.admit(from, header) {
+            return false;
+        }
+        if !header.is_segment() {
+            self.engine.control(from, header, Payload::copy(bytes, pool), self.posted);
+            return true;
+        }
+        match self.engine.route(from, header, self.posted) {
+            Some(id) => self.feed_to(id, header, bytes),
+            None => self.engine.hold(from, header, Payload::copy(bytes, pool)),
+        }
+        self.finish(from);
+        true
     }
 }
 
@@ -74,19 +78,20 @@ impl<P: Posted> Receiver for Arrivals<'_, P> {
     }
 
     fn slice(&mut self, from: usize, header: &Header, bytes: &[u8], pool: &mut Pool) -> bool {
-        if !self.admit(from, header) {
-            return false;
+        self.engine.take_at_once(from, header, bytes, self.posted).is_some()
+            || self.any_slice(from, header, bytes, pool)
+    }
+
+    fn packet(&mut self, from: usize, header: &Header, payload: Payload) {
+        if payload
+            .read(
+                #[inline(always)]
+                |bytes| self.engine.take_at_once(from, header, bytes, self.posted),
+            )
+            .is_none()
+        {
+            self.any_packet(from, header, payload);
         }
-        if !header.is_segment() {
-            self.engine.control(from, header, Payload::copy(bytes, pool), self.posted);
-            return true;
-        }
-        match self.engine.route(from, header, self.posted) {
-            Some(id) => self.feed_to(id, header, bytes),
-            None => self.engine.hold(from, header, Payload::copy(bytes, pool)),
-        }
-        self.finish(from);
-        true
     }
 
     fn ended(&mut self, from: usize, why: &dyn Display) {

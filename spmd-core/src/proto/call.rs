@@ -44,14 +44,12 @@ impl Call {
         Record { signature: self.signature, site }
     }
 
-    /// Makes ranks compare the element's name too, and a collective's source line.
+    /// What strict ranks compare besides a signature: the element's name, and a collective's line.
     #[cold]
-    pub(crate) fn strict(mut self) -> Self {
-        let line =
-            self.signature.is_collective().then(|| (self.location.file(), self.location.line()));
-        let hashes = [FxBuildHasher.hash_one(line), FxBuildHasher.hash_one((self.element_name)())];
-        self.signature.fingerprint = hashes.map(|hash| (hash % u64::from(u16::MAX)) as u16 + 1);
-        self
+    pub(crate) fn fingerprint(line: Option<&Location<'_>>, element_name: &str) -> [u16; 2] {
+        let line = line.map(|location| (location.file(), location.line()));
+        let hashes = [FxBuildHasher.hash_one(line), FxBuildHasher.hash_one(element_name)];
+        hashes.map(|hash| (hash % u64::from(u16::MAX)) as u16 + 1)
     }
 
     /// An error in this call's own arguments.

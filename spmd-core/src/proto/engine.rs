@@ -1,6 +1,7 @@
 //! One rank's protocol state. The engine has no rules of its own: it passes each event to the part
 //! that owns the rule, and makes that part's error the world's failure.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::recv::{Fault, Found, Matcher, Pattern, Posted, RecvOp, Sink};
 use super::send::{OpId, SendOp, Sender};
 use super::sites::Sites;
 use super::stall::{Advice, Blocked, Deadlines, Situation, Stall, Watch};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::group::{Group, Groups};
 use crate::hosts::Hosts;
 use crate::profile::Recorder;
@@ -147,6 +148,13 @@ impl Engine {
     pub(crate) fn abort(&mut self, what: impl Display) -> Error {
         let message = escape(&format!("rank {} {what}", self.rank));
         self.fail(Error::blaming(self.rank, ErrorKind::Failed, message))
+    }
+
+    /// Fails the world for a panic that is to go on once the transport's poll has returned.
+    #[cold]
+    pub(super) fn hold_panic(&mut self, panic: Box<dyn Any + Send>) {
+        self.abort(format_args!("panicked: {}", panic_text(&*panic)));
+        self.lifecycle.hold_panic(panic);
     }
 
     #[cold]
@@ -312,6 +320,38 @@ impl Engine {
     pub(super) fn admit(&mut self, from: usize, header: &Header) -> bool {
         self.lifecycle.is_sound()
             && self.check(from, header).map_err(|error| self.fail(error)).is_ok()
+    }
+
+    /// The short way for a message of one frame. With `None`, the frame has yet to be admitted.
+    #[inline(always)]
+    pub(super) fn take_at_once(
+        &mut self,
+        from: usize,
+        header: &Header,
+        bytes: &[u8],
+        posted: &mut impl Posted,
+    ) -> Option<()> {
+        let is_usual = header.is_whole_message()
+            && self.lifecycle.is_sound()
+            && self.peers.is_present(from)
+            && from != self.rank;
+        is_usual.then_some(())?;
+        let fed = self.matcher.take_at_once(
+            (from, header),
+            posted,
+            &mut self.outbox,
+            #[inline(always)]
+            |op, sink| op.feed_guarded(sink, bytes),
+        )?;
+        fed.unwrap_or_else(|panic| self.hold_panic(panic));
+        if header.credit != Credit::default()
+            && let Err(error) = self.sender.credited(from, header.credit, 0)
+        {
+            self.fail(error);
+        }
+        self.mover = from;
+        self.moved();
+        Some(())
     }
 
     /// The receive that takes a segment, if there is one.

@@ -1,6 +1,9 @@
 //! Whether a rank is still in its world, and the first failure that it learned of.
 
+use std::any::Any;
 use std::fmt::Display;
+
+use parking_lot::Mutex;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -15,6 +18,8 @@ pub(crate) struct Lifecycle {
     /// The latest `Left` that a call has returned.
     missed: Option<Error>,
     observers: Vec<Observer>,
+    /// The lock only keeps a world `Sync`.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -90,6 +95,19 @@ impl Lifecycle {
         {
             self.fail(left);
             self.told = true;
+        }
+    }
+
+    pub(super) fn hold_panic(&mut self, panic: Box<dyn Any + Send>) {
+        *self.panic.get_mut() = Some(panic);
+    }
+
+    #[inline]
+    pub(crate) fn resume_panic(&mut self) {
+        if self.panic.get_mut().is_some()
+            && let Some(panic) = self.panic.get_mut().take()
+        {
+            std::panic::resume_unwind(panic);
         }
     }
 

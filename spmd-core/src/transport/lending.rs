@@ -80,6 +80,7 @@ struct View(*const [u8]);
 unsafe impl Send for View {}
 
 impl Shared {
+    #[inline(never)]
     pub(crate) fn read<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> R {
         let contents = self.0.contents.lock();
         match &contents.view {

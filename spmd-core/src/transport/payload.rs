@@ -32,7 +32,7 @@ impl Payload {
         Some(Self::Inline { len: source.len() as u32, words })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> R {
         match self {
             Self::Inline { len, words } => reader(&bytemuck::bytes_of(words)[..*len as usize]),

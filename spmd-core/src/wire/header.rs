@@ -128,6 +128,12 @@ impl Header {
         self.is(Kind::Data) || self.is(Kind::Granted)
     }
 
+    /// Whether it is all of a message that was paid for.
+    #[inline]
+    pub(crate) fn is_whole_message(&self) -> bool {
+        self.is(Kind::Data) && self.total == self.len.into() && self.total <= SEGMENT as u64
+    }
+
     #[inline]
     pub(crate) fn is_offer(&self) -> bool {
         self.is(Kind::Offer) || self.is(Kind::ExtraOffer)

@@ -127,7 +127,7 @@ impl Signature {
     /// Whether a rank that finishes this collective knows that every rank made the same call.
     #[inline]
     pub(crate) fn is_unanimous(&self) -> bool {
-        self.flow() == Some(Flow::All)
+        self.is_collective() && self.flow() == Some(Flow::All)
     }
 
     #[inline]
@@ -138,14 +138,15 @@ impl Signature {
     /// Ranks need not agree on every field of a point-to-point message, only on its element.
     #[inline]
     pub(crate) fn has_element_of(&self, other: &Self) -> bool {
-        self.element.agrees_with(other.element) && self.has_fingerprint_of(other)
+        (self.element, self.fingerprint) == (other.element, other.fingerprint)
+            || self.has_like_element(other)
     }
 
     /// Only ranks that are both strict compare fingerprints.
-    #[inline]
-    pub(crate) fn has_fingerprint_of(&self, other: &Self) -> bool {
+    fn has_like_element(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.fingerprint, other.fingerprint);
-        ours == theirs || ours == [0; 2] || theirs == [0; 2]
+        self.element.agrees_with(other.element)
+            && (ours == theirs || ours == [0; 2] || theirs == [0; 2])
     }
 
     fn agrees_in_part(&self, other: &Self) -> bool {

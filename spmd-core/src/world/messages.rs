@@ -6,10 +6,10 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::terms::{Terms, resolve};
 use super::{World, run};
-use crate::driver::{self, Awaited, Driver, Gate, Incoming, Outgoing, Patience, Target};
+use crate::driver::{self, Awaited, Driver, Gate, One, Outgoing, Patience};
 use crate::error::Result;
 use crate::group::Group;
-use crate::proto::{Append, Call, Length, Method, Pattern};
+use crate::proto::{Call, Length, Method, Pattern, RecvOp, Sink};
 use crate::transport::Transport;
 
 /// A message that is waiting to be received.
@@ -80,8 +80,9 @@ impl<T: Transport> World<T> {
         buffer: &mut [E],
     ) -> Result<usize> {
         self.call(Terms::of(&Method::Tagged("recv_into"), tag).element::<E>(), |driver, call| {
-            let mut message = into_slice(resolve(call, "source", source)?, buffer);
-            Ok(driver::recv(driver, call, &mut message, &mut ())?.1 / size_of::<E>())
+            let mut op = into_slice(call.0, resolve(call, "source", source)?, buffer);
+            driver::recv(driver, call, One(&mut op, Sink::Copy(cast_slice_mut(buffer))))?;
+            Ok(op.outcome()?.1 / size_of::<E>())
         })
     }
 
@@ -163,18 +164,17 @@ impl<T: Transport> World<T> {
             let send =
                 dest.map(|dest| outgoing(driver, call, dest, cast_slice(data))).transpose()?;
             let source = source.map(|source| resolve(call, "source", source)).transpose();
-            let recv = source.clone().ok().flatten().map(|source| into_slice(source, buffer));
-            let (_, bytes) = match (send, recv) {
-                (Some(send), Some(mut recv)) => {
-                    driver::swap(driver, call, send, &mut recv, &mut ())?
-                }
-                (None, Some(mut recv)) => driver::recv(driver, call, &mut recv, &mut ())?,
-                (Some(send), None) => driver::send(driver, call, send).map(|()| (0, 0))?,
-                (None, None) => {
-                    driver::exchange(driver, call, &[], &mut [], &mut ()).map(|()| (0, 0))?
-                }
-            };
-            source.map(|_| bytes / size_of::<E>())
+            let mut op =
+                source.clone().ok().flatten().map(|source| into_slice(call.0, source, buffer));
+            let receive = op.as_mut().map(|op| One(op, Sink::Copy(cast_slice_mut(buffer))));
+            match (&send, receive) {
+                (Some(send), Some(receive)) => driver::swap(driver, call, send, receive)?,
+                (None, Some(receive)) => driver::recv(driver, call, receive)?,
+                (Some(send), None) => driver::send(driver, call, send)?,
+                (None, None) => driver.check_once()?,
+            }
+            source?;
+            op.map_or(Ok(0), |op| Ok(op.outcome()?.1 / size_of::<E>()))
         })
     }
 
@@ -213,7 +213,7 @@ pub(super) fn send(
     bytes: &[u8],
 ) -> Result<()> {
     let message = outgoing(driver, call, dest, bytes)?;
-    driver::send(driver, call, message)
+    driver::send(driver, call, &message)
 }
 
 /// The source is a rank of the whole world, here and in the result.
@@ -223,17 +223,15 @@ pub(super) fn recv<E: Pod>(
     call: (&Call, &Group),
     source: Option<usize>,
 ) -> Result<(usize, Vec<E>)> {
+    let mut op = RecvOp::new(*call.0, source, Length::AtMost(u64::MAX), size_of::<E>());
     let mut elements = Vec::new();
-    let target = Target::Append(&mut elements as &mut dyn Append);
-    let mut message = Incoming::new(source, target, Length::AtMost(u64::MAX));
-    let (source, _) = driver::recv(driver, call, &mut message, &mut ())?;
-    Ok((source, elements))
+    driver::recv(driver, call, One(&mut op, Sink::Append(&mut elements)))?;
+    Ok((op.outcome()?.0, elements))
 }
 
 #[inline(always)]
-fn into_slice<E: Pod>(source: usize, buffer: &mut [E]) -> Incoming<'_, dyn Append + '_> {
-    let length = Length::AtMost(size_of_val(buffer) as u64);
-    Incoming::new(Some(source), Target::Copy(cast_slice_mut(buffer), size_of::<E>()), length)
+fn into_slice<E: Pod>(call: &Call, source: usize, buffer: &[E]) -> RecvOp {
+    RecvOp::new(*call, Some(source), Length::AtMost(size_of_val(buffer) as u64), size_of::<E>())
 }
 
 #[inline(always)]

@@ -90,8 +90,11 @@ impl Terms {
         if let Some(root) = root {
             signature.tag = group.member(root).try_into().unwrap_or(u32::MAX);
         }
-        let call = Call { signature, method, location, element_name };
-        if driver.is_strict() { call.strict() } else { call }
+        if driver.is_strict() {
+            let line = signature.is_collective().then_some(location);
+            signature.fingerprint = Call::fingerprint(line, element_name());
+        }
+        Call { signature, method, location, element_name }
     }
 
     #[inline]

@@ -195,12 +195,12 @@ fn a_body_that_fails_with_nothing_unfinished_leaves_the_world_sound() {
 
 #[test]
 fn mistakes_that_nobody_waits_for_are_found_and_name_the_requests_line() {
-    let line = site(1);
+    let line = site(2);
     let errors = failures(3, defaults(), |world| {
         world.overlap(|ops| Ok(ops.all_reduce(vec![0; ops.rank() / 2], Sum)).map(drop))
     });
     assert_all(&errors, Mismatch, None, &[&line]);
-    let line = site(1);
+    let line = site(2);
     let errors = failures(2, defaults(), |world| {
         world.overlap(|ops| Ok(ops.recv::<u8>(1 - ops.rank(), 4)).map(drop))
     });

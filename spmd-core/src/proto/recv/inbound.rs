@@ -91,6 +91,21 @@ impl Inbound {
         Ok(())
     }
 
+    /// Charges for a message of one frame that a receive takes at once, and owes its credit.
+    #[inline(always)]
+    pub(super) fn admit_taken(&mut self, header: &Header, limits: &Limits) -> Option<()> {
+        let len = u64::from(header.len);
+        if header.signature.is_collective() {
+            self.spent.charge_frame(len)?;
+        } else {
+            (len <= limits.message).then_some(())?;
+            self.spent.charge_message(len, limits).ok()?;
+        }
+        self.took(header, true);
+        self.count_frame();
+        Some(())
+    }
+
     pub(super) fn admit_offer(&mut self, link: Link<'_>, header: &Header) -> Result<()> {
         link.check_length(header)?;
         let arriving = self.lanes[0].first.map(|first| key(&first.signature));
@@ -128,6 +143,7 @@ impl Inbound {
     }
 
     /// Whether a message has begun or been offered, and has not come whole.
+    #[inline]
     pub(super) fn is_busy(&self) -> bool {
         self.lanes.iter().any(|lane| lane.first.is_some()) || !self.offers.is_empty()
     }
@@ -143,7 +159,7 @@ impl Inbound {
     }
 
     /// Whether to put a `Credit` frame in the outbox now. A sender that has run out gets it at once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn should_credit(&mut self, limits: &Limits, sender_waits: bool) -> bool {
         let urgent = (sender_waits || !self.offers.is_empty()) && !self.owed.is_empty();
         let worthwhile = self.owed.is_a_batch(limits) || self.streamed >= SEGMENT as u64;

@@ -89,6 +89,30 @@ impl Matcher {
         &self.unexpected
     }
 
+    /// Gives a message of one frame to its receive by `feed`, if nothing else is under way from its
+    /// sender and all is in order. With `None`, nothing has changed.
+    #[inline(always)]
+    pub(super) fn take_at_once<R>(
+        &mut self,
+        (from, header): (usize, &Header),
+        posted: &mut impl Posted,
+        outbox: &mut Outbox,
+        feed: impl FnOnce(&mut RecvOp, Sink<'_>) -> R,
+    ) -> Option<R> {
+        let peer = self.peers.get_mut(from)?;
+        (!peer.is_busy() && self.sighting.is_none()).then_some(())?;
+        let id = posted.find(from, &header.signature)?;
+        let (op, sink) = posted.get(header.signature.is_collective(), id)?;
+        op.fits(header).then_some(())?;
+        peer.admit_taken(header, &self.limits)?;
+        op.take(from, header);
+        let fed = feed(op, sink);
+        if peer.should_credit(&self.limits, false) {
+            outbox.signal(from, Kind::Credit);
+        }
+        Some(fed)
+    }
+
     /// Checks a segment or an offer, and charges its sender.
     #[inline(always)]
     pub(super) fn admit(&mut self, from: usize, header: &Header) -> Result<()> {

@@ -1,5 +1,8 @@
 //! One receive that has been started: what it accepts, and how far it has got.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+
 use super::sink::Sink;
 use crate::error::{Error, ErrorKind, Result};
 use crate::proto::call::Call;
@@ -15,6 +18,8 @@ pub(crate) struct RecvOp {
     unit: usize,
     state: State,
     received: u64,
+    total: u64,
+    refusal: Option<Error>,
     /// The start of an element whose rest has not come.
     carry: Vec<u8>,
 }
@@ -26,16 +31,15 @@ pub(crate) enum Length {
     AtMost(u64),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     New,
     Posted,
     /// It has asked for an offered message, which has not begun to arrive.
     Granted,
-    Receiving {
-        total: u64,
-    },
+    Receiving,
     /// The message did not fit, and stays receivable.
-    Refused(Error),
+    Refused,
 }
 
 /// What a receive makes of the oldest message that matches it.
@@ -51,7 +55,17 @@ pub(super) enum Fit {
 impl RecvOp {
     #[inline]
     pub(crate) fn new(call: Call, source: Option<usize>, length: Length, unit: usize) -> Self {
-        Self { call, source, length, unit, state: State::New, received: 0, carry: Vec::new() }
+        Self {
+            call,
+            source,
+            length,
+            unit,
+            state: State::New,
+            received: 0,
+            total: 0,
+            refusal: None,
+            carry: Vec::new(),
+        }
     }
 
     #[inline]
@@ -67,8 +81,8 @@ impl RecvOp {
     /// The source and the bytes received, or why the message was refused.
     #[inline]
     pub(crate) fn outcome(&self) -> Result<(usize, usize)> {
-        match &self.state {
-            State::Refused(error) => Err(error.clone()),
+        match &self.refusal {
+            Some(error) => Err(error.clone()),
             _ => Ok((self.source.unwrap_or_default(), self.received as usize)),
         }
     }
@@ -82,8 +96,8 @@ impl RecvOp {
     #[inline]
     pub(crate) fn is_done(&self) -> bool {
         match self.state {
-            State::Receiving { total } => self.received == total,
-            State::Refused(_) => true,
+            State::Receiving => self.received == self.total,
+            State::Refused => true,
             State::New | State::Posted | State::Granted => false,
         }
     }
@@ -102,7 +116,7 @@ impl RecvOp {
 
     /// Ends a receive that no message has matched.
     pub(crate) fn refuse(&mut self, error: Error) {
-        self.state = State::Refused(error);
+        (self.state, self.refusal) = (State::Refused, Some(error));
     }
 
     #[inline]
@@ -113,21 +127,36 @@ impl RecvOp {
     /// Meets an offer, or the first segment of a message. `rank` is this rank.
     #[inline(always)]
     pub(super) fn meet(&mut self, rank: usize, source: usize, header: &Header) -> Fit {
-        let (ours, theirs, total) = (&self.call.signature, &header.signature, header.total);
-        let same_call = match ours.is_collective() {
-            true => ours.agrees_with(theirs),
-            false => ours.has_element_of(theirs),
-        };
-        let right_length = match self.length {
-            Length::Exactly(bytes) => total == bytes,
-            Length::AtMost(bytes) => total <= bytes && remainder(total, self.unit) == 0,
-        };
-        if !(same_call && right_length) {
-            return self.turn_down(rank, source, header, same_call);
+        if !self.fits(header) {
+            return self.turn_down(rank, source, header);
         }
-        self.source = Some(source);
-        self.state = if header.is_segment() { State::Receiving { total } } else { State::Granted };
+        self.take(source, header);
         Fit::Taken
+    }
+
+    #[inline(always)]
+    pub(super) fn fits(&self, header: &Header) -> bool {
+        self.is_same_call(&header.signature)
+            && match self.length {
+                Length::Exactly(bytes) => header.total == bytes,
+                Length::AtMost(bytes) => {
+                    header.total <= bytes && remainder(header.total, self.unit) == 0
+                }
+            }
+    }
+
+    /// For a message that [fits](Self::fits).
+    #[inline(always)]
+    pub(super) fn take(&mut self, source: usize, header: &Header) {
+        self.source = Some(source);
+        self.state = if header.is_segment() { State::Receiving } else { State::Granted };
+        self.total = header.total;
+    }
+
+    #[inline(always)]
+    fn is_same_call(&self, theirs: &Signature) -> bool {
+        let ours = &self.call.signature;
+        if ours.is_collective() { ours.agrees_with(theirs) } else { ours.has_element_of(theirs) }
     }
 
     /// Where the next bytes go, if they go there unchanged.
@@ -143,15 +172,22 @@ impl RecvOp {
     }
 
     /// Takes the next bytes of the message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn feed(&mut self, sink: Sink<'_>, bytes: &[u8]) {
         let Sink::Copy(buffer) = sink else { return self.feed_elements(sink, bytes) };
-        match (&mut buffer[self.received as usize..][..bytes.len()], bytes) {
-            // The commonest length needs no call to copy.
-            (space, word) if word.len() == 8 => space[..8].copy_from_slice(&word[..8]),
-            (space, _) => space.copy_from_slice(bytes),
-        }
+        buffer[self.received as usize..][..bytes.len()].copy_from_slice(bytes);
         self.filled(bytes.len());
+    }
+
+    /// As `feed`, inside a transport's poll. An operator's panic must not unwind through the
+    /// transport, which still has to carry the failure to the other ranks.
+    #[inline(always)]
+    pub(crate) fn feed_guarded(&mut self, sink: Sink<'_>, bytes: &[u8]) -> thread::Result<()> {
+        if let Sink::Copy(buffer) = sink {
+            self.feed(Sink::Copy(buffer), bytes);
+            return Ok(());
+        }
+        catch_unwind(AssertUnwindSafe(|| self.feed_elements(sink, bytes)))
     }
 
     fn feed_elements(&mut self, mut sink: Sink<'_>, mut bytes: &[u8]) {
@@ -178,21 +214,25 @@ impl RecvOp {
     fn consume(&mut self, sink: &mut Sink<'_>, elements: &[u8]) {
         let start = self.received as usize;
         self.filled(elements.len());
-        match (sink, &self.state) {
-            (Sink::Fold(ours, op, side), _) => {
+        match sink {
+            Sink::Fold(ours, op, side) => {
                 op.combine(&mut ours[start..][..elements.len()], elements, *side);
             }
-            (Sink::Append(vector), State::Receiving { total }) => {
-                vector.append(elements, total - self.received);
+            Sink::Append(vector) => {
+                vector.append(elements, self.total - self.received);
             }
-            _ => {}
+            Sink::Copy(_) => {}
         }
     }
 
     #[cold]
-    fn turn_down(&mut self, rank: usize, source: usize, header: &Header, same_call: bool) -> Fit {
+    fn turn_down(&mut self, rank: usize, source: usize, header: &Header) -> Fit {
         let (call, total, unit) = (self.call, header.total, self.unit as u64);
-        let refusal = match (self.length, same_call, call.signature.is_collective()) {
+        let refusal = match (
+            self.length,
+            self.is_same_call(&header.signature),
+            call.signature.is_collective(),
+        ) {
             (_, false, true) => return Fit::Mismatch,
             (_, false, false) => {
                 let (wanted, sent) = match (call.signature.element, header.signature.element) {
@@ -231,7 +271,7 @@ impl RecvOp {
 /// A division takes as long as the rest of a short receive, and most elements need none.
 #[inline]
 fn remainder(bytes: u64, unit: usize) -> u64 {
-    if unit.is_power_of_two() { bytes & (unit as u64 - 1) } else { bytes % unit as u64 }
+    if unit & (unit - 1) == 0 { bytes & (unit as u64 - 1) } else { bytes % unit as u64 }
 }
 
 #[cfg(test)]

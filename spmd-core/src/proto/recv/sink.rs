@@ -16,7 +16,9 @@ pub(crate) trait Combine {
     fn combine(&mut self, ours: &mut [u8], theirs: &[u8], side: Side);
 }
 
+/// A whole word, because a sink is moved often, and a byte at an odd offset stalls each move.
 #[derive(Clone, Copy)]
+#[repr(usize)]
 pub(crate) enum Side {
     Left,
     Right,
@@ -32,7 +34,7 @@ pub(crate) trait Append {
 
 impl Sink<'_> {
     #[inline]
-    pub(super) fn reborrow(&mut self) -> Sink<'_> {
+    pub(crate) fn reborrow(&mut self) -> Sink<'_> {
         match self {
             Self::Copy(buffer) => Sink::Copy(buffer),
             Self::Fold(buffer, op, side) => Sink::Fold(buffer, *op, *side),

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::ticket::{Ticket, Unclaimed};
 use super::turn::Core;
 use crate::collective::{Context, Exchange, Scratch};
-use crate::driver::{Awaited, Gate, Incoming, Outgoing, Step};
+use crate::driver::{Awaited, Gate, Incoming, Many, Outgoing, Step};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::proto::{Append, Call, Combine, OpId};
@@ -175,8 +175,11 @@ impl Exchange for Background<'_> {
             Vec::from_iter(recvs.iter().map(|message| message.op(call.0, &*self.op)));
         let mut is_new = true;
         poll_fn(|_| {
-            let mut step =
-                Step::new(call, (&mut send_ops, sends), (&mut recv_ops, recvs), &mut *self.op);
+            let mut step = Step::new(
+                call,
+                (&mut send_ops, sends),
+                Many::new(&mut recv_ops, recvs, &mut *self.op),
+            );
             with_core(&self.mailbox, |core| {
                 if take(&mut is_new) {
                     step.start(core.driver);

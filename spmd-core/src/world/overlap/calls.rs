@@ -6,9 +6,10 @@ use std::rc::Rc;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::background::Job;
+use super::buffer::{Buffer, Owned, View};
+use super::receives::{Receive, outcome};
 use super::request::Request;
 use super::scope::{Scope, State};
-use super::table::{Buffer, Owned, View, outcome};
 use super::ticket::Ticket;
 use super::turn::{Awaited, Goal};
 use crate::collective::{Blocks, Shares};
@@ -16,7 +17,7 @@ use crate::driver::{self, Received};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::op::Op;
-use crate::proto::{Call, Combine, Length, Method, OpId, RecvOp, SendOp, Sink};
+use crate::proto::{Call, Combine, Length, Method, OpId, RecvOp, Sink};
 use crate::wire::Collective;
 use crate::world::operator::Operator;
 use crate::world::terms::{Terms, check_owner, resolve};
@@ -132,21 +133,15 @@ impl<'env> Overlap<'env> {
         self.start(terms, size_of_val(data.as_ref()), |state, id, call| {
             let (core, bytes) = (state.core(), cast_slice::<E, u8>(data.as_ref()));
             let dest = resolve((call, &self.group), "destination", dest)?;
-            let mut op = SendOp::new(*call, dest, bytes.len());
-            if core.table.may_start(core.driver, dest) {
-                core.driver.engine().check_length(call, dest, bytes.len())?;
-                core.driver.push(id, &mut op, bytes, None);
-                core.driver.check()?;
-            }
-            if op.is_done() {
+            let Some(op) = core.sends.start(core.driver, (id, call), dest, bytes)? else {
                 return Ok(Request::done(Ok(data)));
-            }
+            };
             let owned = Owned {
                 buffer: data,
                 view: |data| View::Source(cast_slice(B::as_ref(data))),
                 output: |data, _| data,
             };
-            Ok(self.hand_over((id, call), owned, |buffer| core.table.add_send(id, op, buffer)))
+            Ok(self.hand_over((id, 0, call), owned, |buffer| core.sends.add(id, op, buffer)))
         })
     }
 
@@ -362,7 +357,7 @@ impl<'env> Overlap<'env> {
                     |error| {
                         let (ours, theirs) = Ticket::pair();
                         theirs.fill((id, &call), Err(error), &mut state.core().unclaimed);
-                        Request::started(&self.scope, (id, call), ours)
+                        Request::started(&self.scope, (id, 0, call), ours)
                     },
                 );
             state.advance();
@@ -392,28 +387,31 @@ impl<'env> Overlap<'env> {
             let room = if let Sink::Copy(bytes) = &sink { Some(bytes.len()) } else { None };
             let length = Length::AtMost(room.map_or(u64::MAX, |room| room as u64));
             let mut op = RecvOp::new(*call, source, length, size_of::<E>());
-            core.driver.engine_mut().post(id, &mut op, sink);
+            let (slot, any_of) =
+                (core.receives.next_slot(), source.is_none().then_some(&self.group));
+            core.driver.engine_mut().post(slot as OpId, &mut op, sink);
             core.driver.flush();
             if op.is_done() {
-                let received = outcome(core.driver, &op, source.is_none().then_some(&self.group))?;
+                let received = outcome(core.driver, &op, any_of)?;
                 return Ok(Request::done(Ok((owned.output)(owned.buffer, received))));
             }
-            Ok(self.hand_over((id, call), owned, |buffer| {
-                core.table.add_recv(id, (op, &self.group, source), room, buffer)
+            Ok(self.hand_over((id, slot, call), owned, |buffer| {
+                core.receives.add(Receive::new(id, (op, any_of), room, buffer))
             }))
         })
     }
 
     /// Gives the scope a buffer whose operation has not finished.
+    #[inline(always)]
     fn hand_over<B: Send + 'env, R: Send + 'env>(
         &self,
-        (id, call): (OpId, &Call),
+        (id, slot, call): (OpId, usize, &Call),
         owned: Owned<B, R>,
         add: impl FnOnce(Box<dyn Buffer + 'env>),
     ) -> Request<'env, R> {
         let (ours, theirs) = Ticket::pair();
         add(Box::new((owned, theirs)));
-        Request::started(&self.scope, (id, *call), ours)
+        Request::started(&self.scope, (id, slot, *call), ours)
     }
 
     #[track_caller]
@@ -428,7 +426,7 @@ impl<'env> Overlap<'env> {
             checked.map_err(|error| state.core().driver.engine_mut().fail(error))?;
             let (ours, theirs) = Ticket::pair();
             state.collectives().push((id, *call, &self.group), Box::new(op), algorithm, theirs);
-            Ok(Request::started(&self.scope, (id, *call), ours))
+            Ok(Request::started(&self.scope, (id, 0, *call), ours))
         })
     }
 }

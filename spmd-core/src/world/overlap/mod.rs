@@ -1,17 +1,19 @@
 //! Requests: operations that move while the program computes.
 //!
-//! A [`scope`] owns every operation and its buffer, and a [`Request`] is only a ticket. Sends and
-//! receives are entries in a [`table`], and collectives are futures that run in the [`background`].
+//! A [`scope`] owns every operation and its buffer, and a [`Request`] is only a ticket. [`sends`] and
+//! [`receives`] are entries in tables, and collectives are futures that run in the [`background`].
 //! Whichever thread holds the scope's lock takes a [`turn`] for all of them: the program's thread
 //! when it waits, and the [`progress`] thread while it does not. Outside a scope none of this exists.
 
 mod background;
+mod buffer;
 mod calls;
 #[allow(unsafe_code)]
 mod progress;
+mod receives;
 mod request;
 mod scope;
-mod table;
+mod sends;
 mod ticket;
 mod turn;
 

@@ -29,6 +29,8 @@ enum Stage<'env, R> {
 struct Started<'env, R> {
     scope: Rc<Scope<'env>>,
     id: OpId,
+    /// Where it is, if it is a receive.
+    slot: usize,
     call: Call,
     ticket: Ticket<R>,
 }
@@ -48,7 +50,7 @@ impl<'env, R> Request<'env, R> {
     /// the scope's operations.
     #[doc(alias = "MPI_Test", alias = "is_completed")]
     pub fn is_done(&self) -> bool {
-        if let Stage::Started(Started { scope, id, call, ticket }) = &self.stage
+        if let Stage::Started(Started { scope, id, call, ticket, .. }) = &self.stage
             && !ticket.is_filled()
         {
             let goal = Goal { call: *call, awaited: Awaited::Polled(*id) };
@@ -61,8 +63,9 @@ impl<'env, R> Request<'env, R> {
     /// operation, it is the same as [`wait`](Self::wait).
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(self) -> Result<Option<R>> {
-        if let Stage::Started(Started { scope, id, .. }) = &self.stage
-            && let Some(Some(_buffer)) = scope.with(|state| state.core().table.withdraw(*id))
+        if let Stage::Started(Started { scope, id, slot, .. }) = &self.stage
+            && let Some(Some(_buffer)) =
+                scope.with(|state| state.core().receives.withdraw(*id, *slot))
         {
             return Ok(None);
         }
@@ -75,10 +78,10 @@ impl<'env, R> Request<'env, R> {
 
     pub(super) fn started(
         scope: &Rc<Scope<'env>>,
-        (id, call): (OpId, Call),
+        (id, slot, call): (OpId, usize, Call),
         ticket: Ticket<R>,
     ) -> Self {
-        Self { stage: Stage::Started(Started { scope: scope.clone(), id, call, ticket }) }
+        Self { stage: Stage::Started(Started { scope: scope.clone(), id, slot, call, ticket }) }
     }
 
     pub(super) fn has_finished(&self) -> bool {
@@ -97,7 +100,7 @@ impl<'env, R> Request<'env, R> {
 
 impl<'env, R> Started<'env, R> {
     fn wait(self) -> Result<R> {
-        let Self { scope, id, call, ticket } = &self;
+        let Self { scope, id, call, ticket, .. } = &self;
         let claim = |state: &mut State<'env>| {
             state.wait(Goal { call: *call, awaited: Awaited::One(*id) }, |_| ticket.is_filled());
             let core = state.core();

@@ -46,7 +46,7 @@ impl<'env> Scope<'env> {
     }
 
     /// Runs a call of the program's. `None` if the scope has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut State<'env>) -> R) -> Option<R> {
         let mut state = self.state.lock();
         state.core.as_ref()?;
@@ -103,6 +103,7 @@ impl Task for Scope<'_> {
 }
 
 impl<'env> State<'env> {
+    #[inline]
     pub(super) fn core(&mut self) -> &mut Core<'env> {
         self.core.as_mut().expect("the scope has not ended")
     }
@@ -112,6 +113,7 @@ impl<'env> State<'env> {
     }
 
     /// The id of a new operation on that many bytes.
+    #[inline]
     pub(super) fn new_id(&mut self, bytes: usize) -> OpId {
         self.is_urgent |= bytes >= crate::wire::SEGMENT;
         self.next_id += 1;
@@ -119,9 +121,12 @@ impl<'env> State<'env> {
     }
 
     /// Does what new operations allow, without a poll.
+    #[inline]
     pub(super) fn advance(&mut self) {
         self.core().advance();
-        self.collectives.advance(&mut self.core);
+        if !self.collectives.is_empty() {
+            self.collectives.advance(&mut self.core);
+        }
         self.settle();
     }
 
@@ -162,13 +167,11 @@ impl<'env> State<'env> {
 
     /// Waits for all operations, and returns the first error that nobody has waited for.
     pub(super) fn finish(&mut self, scope: &Call) -> Result<()> {
-        let oldest = self
-            .core()
-            .table
-            .oldest()
-            .into_iter()
-            .chain(self.collectives.oldest())
-            .min_by_key(|&(id, _)| id);
+        let (core, collective) = (self.core.as_ref(), self.collectives.oldest());
+        let calls =
+            core.into_iter().flat_map(|core| core.sends.calls().chain(core.receives.calls()));
+        let oldest =
+            calls.map(|(id, call)| (id, *call)).chain(collective).min_by_key(|&(id, _)| id);
         if let Some((_, call)) = oldest {
             self.wait(Goal { call, awaited: Awaited::All }, |state| !state.is_pending());
         }
@@ -178,9 +181,13 @@ impl<'env> State<'env> {
         unseen.map_or(Ok(()), |(call, error)| Err(driver::report(driver, &call, error)))
     }
 
+    #[inline]
     fn is_pending(&self) -> bool {
         !self.collectives.is_empty()
-            || self.core.as_ref().is_some_and(|core| !core.table.is_empty())
+            || self
+                .core
+                .as_ref()
+                .is_some_and(|core| !(core.sends.is_empty() && core.receives.is_empty()))
     }
 
     /// If the world has failed, tells the other ranks, and ends all operations.
@@ -191,13 +198,14 @@ impl<'env> State<'env> {
         {
             core.driver.engine_mut().announce_failure();
             core.driver.flush();
-            core.table.fail(&failure, &mut core.unclaimed);
+            core.sends.fail(&failure, &mut core.unclaimed);
+            core.receives.fail(&failure, &mut core.unclaimed);
             self.collectives.fail(&failure, &mut core.unclaimed);
         }
     }
 
     /// A panic of an operator, a buffer or the transport leaves operations half done, so it fails the world.
-    #[inline]
+    #[inline(always)]
     fn guard<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> std::thread::Result<R> {
         catch_unwind(AssertUnwindSafe(|| work(self))).inspect_err(|panic| {
             self.core = self.core.take().or_else(|| self.collectives.recover_core());

@@ -3,7 +3,8 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::table::Table;
+use super::receives::Receives;
+use super::sends::Sends;
 use super::ticket::Unclaimed;
 use crate::collective::Scratch;
 use crate::driver::{Driver, Wait, Work};
@@ -15,7 +16,8 @@ use crate::wire::Signature;
 pub(super) struct Core<'env> {
     pub(super) driver: &'env mut Driver<'env>,
     pub(super) scratch: &'env mut Scratch,
-    pub(super) table: Table<'env>,
+    pub(super) sends: Sends<'env>,
+    pub(super) receives: Receives<'env>,
     pub(super) unclaimed: Unclaimed,
     /// What the program's thread waits for. While there is none, the rank is not waiting.
     goal: Option<Goal>,
@@ -40,8 +42,8 @@ pub(super) enum Awaited {
     Polled(OpId),
 }
 
-/// The receives of the table and of the running collective's step.
-struct Both<'a, 'env>(&'a mut Table<'env>, Option<&'a mut dyn Work>);
+/// The receives of the scope and of the running collective's step.
+struct Both<'a, 'env>(&'a mut Receives<'env>, Option<&'a mut dyn Work>);
 
 impl<'env> Core<'env> {
     pub(super) fn new(
@@ -49,12 +51,24 @@ impl<'env> Core<'env> {
         scratch: &'env mut Scratch,
         polling: &'env mut Wait,
     ) -> Self {
-        let (table, unclaimed, wait) = Default::default();
-        Self { driver, scratch, table, unclaimed, goal: None, wait, polling, has_turn: false }
+        let (sends, receives, unclaimed, wait) = Default::default();
+        Self {
+            driver,
+            scratch,
+            sends,
+            receives,
+            unclaimed,
+            goal: None,
+            wait,
+            polling,
+            has_turn: false,
+        }
     }
 
+    #[inline]
     pub(super) fn set_goal(&mut self, goal: Option<Goal>) {
-        (self.goal, self.wait) = (goal, Wait::default());
+        self.goal = goal;
+        self.wait.reset();
     }
 
     pub(super) fn grant_turn(&mut self, has_turn: bool) {
@@ -82,35 +96,48 @@ impl<'env> Core<'env> {
         self.check_wildcards();
         let mut nap = Duration::ZERO;
         if let Some(goal) = self.goal.as_ref().filter(|_| self.unclaimed.finished() == finished) {
-            let blocked = |driver: &Driver<'_>| goal.blocked(driver, &self.table, step.as_deref());
+            let blocked = |driver: &Driver<'_>| {
+                goal.blocked(driver, (&self.sends, &self.receives), step.as_deref())
+            };
             nap = match goal.awaited {
                 Awaited::Polled(_) => self.polling.polled(self.driver, Duration::ZERO, &blocked),
                 _ => self.wait.pause(self.driver, &blocked),
             };
         }
-        self.driver.poll(&mut Both(&mut self.table, step.map(|step| step as _)), nap);
+        self.driver.poll(&mut Both(&mut self.receives, step.map(|step| step as _)), nap);
         self.advance();
     }
 
+    #[inline]
     pub(super) fn advance(&mut self) {
-        self.table.advance(self.driver, &mut self.unclaimed);
+        if !self.sends.is_empty() {
+            self.sends.advance(self.driver, &mut self.unclaimed);
+        }
+        self.receives.advance(self.driver, &mut self.unclaimed);
     }
 
     fn check_wildcards(&mut self) {
         let Some(Goal { awaited, .. }) = &self.goal else { return };
-        if self.table.has_wildcards() && self.driver.is_flushed(self.driver.engine().rank()) {
+        if self.receives.has_wildcards() && self.driver.is_flushed(self.driver.engine().rank()) {
             let only_polls = matches!(awaited, Awaited::Polled(_));
-            self.table.check_wildcards(self.driver, only_polls, |id| awaited.includes(id));
+            self.receives.check_wildcards(self.driver, only_polls, |id| awaited.includes(id));
             self.advance();
         }
     }
 }
 
 impl Goal {
-    fn blocked(&self, driver: &Driver<'_>, table: &Table<'_>, step: Option<&dyn Work>) -> Blocked {
+    fn blocked(
+        &self,
+        driver: &Driver<'_>,
+        (sends, receives): (&Sends<'_>, &Receives<'_>),
+        step: Option<&dyn Work>,
+    ) -> Blocked {
         let mut blocked = Blocked::in_call(&self.call);
         let needs_all = matches!(self.awaited, Awaited::One(_) | Awaited::All);
-        table.describe(driver, &mut blocked, |id| needs_all && self.awaited.includes(id));
+        let needs = |id| needs_all && self.awaited.includes(id);
+        sends.describe(driver, &mut blocked, needs);
+        receives.describe(driver, &mut blocked, needs);
         if let Some(step) = step {
             // Collectives run in order, so a later one needs the running one too.
             let needed = needs_all
