@@ -15,15 +15,14 @@ use super::recv::{Fault, Found, Matcher, Pattern, Posted, RecvOp, Sink};
 use super::send::{OpId, SendOp, Sender};
 use super::sites::Sites;
 use super::stall::{Advice, Blocked, Deadlines, Situation, Stall, Watch};
+use super::wording::{self, Wording};
 use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::group::{Group, Groups};
 use crate::hosts::Hosts;
 use crate::profile::Recorder;
 use crate::transport::Payload;
 use crate::wire::codec::escape;
-use crate::wire::{
-    self, Credit, FrameCounts, Header, Hello, Kind, Limits, Record, Report, WHOLE_WORLD,
-};
+use crate::wire::{self, Credit, FrameCounts, Header, Hello, Kind, Limits, Record, Report};
 
 pub(crate) struct Engine {
     rank: usize,
@@ -155,6 +154,10 @@ impl Engine {
     pub(super) fn hold_panic(&mut self, panic: Box<dyn Any + Send>) {
         self.abort(format_args!("panicked: {}", panic_text(&*panic)));
         self.lifecycle.hold_panic(panic);
+    }
+
+    fn wording(&self) -> Wording<'_> {
+        Wording::new(self.rank, &self.groups, self.matcher.unexpected())
     }
 
     #[cold]
@@ -603,7 +606,7 @@ impl Engine {
         });
         let source = if let [peer] = report.waits_for[..] { Some(peer as usize) } else { None };
         Report {
-            call: self.describe(&call, source),
+            call: self.wording().describe(&call, source),
             idle,
             counts: counts.filter(|counts| counts.sent + counts.taken > 0).collect(),
             current: self.order.current().map(Call::record),
@@ -611,27 +614,6 @@ impl Engine {
             begun: self.groups.all().take(wire::MAX_GROUPS).map(|g| [g.id(), g.begun()]).collect(),
             ..report
         }
-    }
-
-    /// A call in words, with its group and the likeliest reason that it gets nothing from `source`.
-    fn describe(&self, call: &Call, source: Option<usize>) -> String {
-        let (ours, mut text) = (&call.signature, call.to_string());
-        if ours.group != WHOLE_WORLD {
-            text += &format!(" in {}", self.groups.name(ours.group));
-        }
-        let held = source.filter(|_| !ours.is_collective());
-        if let Some((source, theirs)) =
-            held.and_then(|s| Some((s, self.matcher.unexpected().near_miss(s, ours)?)))
-        {
-            let place = (theirs.group != ours.group)
-                .then(|| format!(" in {}", self.groups.name(theirs.group)));
-            text += &format!(
-                " (it holds a message with tag {} from rank {source}{})",
-                theirs.tag,
-                place.unwrap_or_default()
-            );
-        }
-        text
     }
 }
 
@@ -670,14 +652,8 @@ impl Engine {
     }
 
     /// The error of a call whose possible partners have all left, `leaver` among them.
-    #[cold]
     pub(crate) fn nobody_left(&self, call: &Call, leaver: Option<usize>) -> Error {
-        let Some(leaver) = leaver else {
-            let message =
-                format!("rank {} called {call}, but there is no other rank to send", self.rank);
-            return Error::new(ErrorKind::Left, message);
-        };
-        left(leaver, self.rank, self.describe(call, Some(leaver)))
+        self.wording().nobody_left(call, leaver)
     }
 
     /// Looks for a collective that others have made and returned from, and this rank never will.
@@ -690,7 +666,11 @@ impl Engine {
             if header.signature.is_before_world(self.groups.world().begun()) {
                 Err(order::skipped(self.rank, (from, &theirs), &self.groups))
             } else if self.peers.has_left(from) {
-                Err(left(self.rank, from, format_args!("{} at {}", theirs.signature, theirs.site)))
+                Err(wording::left(
+                    self.rank,
+                    from,
+                    format_args!("{} at {}", theirs.signature, theirs.site),
+                ))
             } else {
                 // The sender learns of it from the goodbye.
                 Ok(())
@@ -700,16 +680,7 @@ impl Engine {
 
     /// Describes the messages that are held, if there are any.
     pub(crate) fn unreceived(&self) -> Option<String> {
-        let (count, (from, header)) = self.matcher.unexpected().messages()?;
-        let (tag, group) = (header.signature.tag, header.signature.group);
-        let place = (group != WHOLE_WORLD).then(|| format!(" in {}", self.groups.name(group)));
-        let what =
-            if count == 1 { "a message:".into() } else { format!("{count} messages, among them") };
-        Some(format!(
-            "{what} {} bytes with tag {tag} from rank {from}{}",
-            header.total,
-            place.unwrap_or_default()
-        ))
+        self.wording().unreceived()
     }
 
     pub(crate) fn say_goodbye(&mut self) {
@@ -745,12 +716,4 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-fn left(leaver: usize, rank: usize, call: impl Display) -> Error {
-    let message = format!(
-        "rank {leaver} has left the world, but rank {rank} needs it in {call}; \
-         check that rank {leaver} makes the matching call before it finishes"
-    );
-    Error::blaming(leaver, ErrorKind::Left, message)
 }

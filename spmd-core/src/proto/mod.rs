@@ -16,6 +16,7 @@ mod recv;
 mod send;
 mod sites;
 mod stall;
+mod wording;
 
 pub(crate) use arrivals::Arrivals;
 pub(crate) use call::{Call, Method};
