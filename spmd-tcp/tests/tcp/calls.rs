@@ -209,3 +209,20 @@ pub(crate) fn a_slow_message_outlasts_the_timeout_and_the_liveness() {
         });
     });
 }
+
+pub(crate) fn a_probe_outlasts_its_timeout_while_a_message_trickles_in() {
+    watched(|| {
+        side_by_side(TOPOLOGIES, |topology| {
+            let (mut worlds, proxy) = form_with_proxy(3, &config(topology));
+            let message = pattern(256 << 10, 0);
+            worlds[0].send(2, 1, &[0_u8]).unwrap();
+            worlds[2].recv::<u8>(0, 1).unwrap();
+            proxy.down.limit(100 << 10);
+            worlds[0].send(2, 0, &message).unwrap();
+            worlds[2].set_timeout(Some(SECOND)).unwrap();
+            assert_eq!(worlds[2].probe(Some(0), None).unwrap().tag(), 0);
+            assert!(worlds[2].recv::<u8>(0, 0).unwrap() == message);
+            drive(worlds, drop);
+        });
+    });
+}

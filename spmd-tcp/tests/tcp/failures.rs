@@ -5,7 +5,8 @@ use std::thread::spawn;
 use std::time::Instant;
 
 use spmd_core::ErrorKind::{Failed, Left, Lost};
-use spmd_tcp::Topology;
+use spmd_core::{Options, launch};
+use spmd_tcp::{Listener, Topology, join_transport};
 
 use crate::support::*;
 
@@ -108,6 +109,41 @@ fn a_drop_during_a_panic_waits_at_most_a_second() {
             };
             // A busy machine can only add to the time, so the best attempt counts.
             assert!((0..3).any(|_| attempt() < SECOND));
+        });
+    });
+}
+
+#[test]
+fn an_operator_that_panics_while_data_is_queued_for_a_third_rank_is_a_failure_there_too() {
+    watched(|| {
+        side_by_side(under(SETUPS, [0, 1]), |(setup, culprit)| {
+            let (listener, config) = (Listener::bind("127.0.0.1:0").unwrap(), config(setup));
+            let proxy = proxy::Proxy::to(listener.local_addr());
+            let joiners = [(1, listener.local_addr()), (2, proxy.addr)].map(|(rank, addr)| {
+                let config = config.clone().rank(rank);
+                spawn(move || join_transport(addr, &config).unwrap())
+            });
+            let first = listener.accept_transport(3, &config).unwrap();
+            side_by_side([first].into_iter().chain(joiners.map(finish)), |transport| {
+                let outcome = launch(vec![transport], Options::default(), |world| {
+                    let (rank, pair) =
+                        (world.rank(), world.split(u64::from(world.rank() == 2), 0)?);
+                    if rank == culprit {
+                        proxy.down.limit(10 * MIB);
+                        world.send(2, 0, &vec![0_u8; 16 * MIB])?;
+                    }
+                    let sum = |a: u8, b: u8| match rank == culprit {
+                        true => resume_unwind(Box::new("out of cheese")),
+                        false => a + b,
+                    };
+                    world
+                        .within(&pair, |pair| pair.reduce(culprit % pair.size(), &mut [1], sum))?;
+                    Ok(world.recv::<u8>(culprit, 1)?)
+                });
+                let error = outcome.unwrap_err();
+                assert_eq!(error.culprit(), Some(culprit), "{error}");
+                assert!(error.to_string().contains("panicked: out of cheese"), "{error}");
+            });
         });
     });
 }

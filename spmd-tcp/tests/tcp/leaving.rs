@@ -135,3 +135,22 @@ pub(crate) fn close_gives_up_on_a_link_that_does_not_move() {
         );
     });
 }
+
+pub(crate) fn close_with_a_very_short_timeout_loses_nothing_while_bytes_move() {
+    watched(|| {
+        side_by_side(under([OVER_TCP[0], OVER_TCP[2]], [0, 1]), |(setup, source)| {
+            let ((worlds, proxy), message) =
+                (form_with_proxy(3, &config(setup)), pattern(12 * MIB, 0));
+            proxy.down.limit(4 * MIB);
+            drive(worlds, |mut world| {
+                if world.rank() == source {
+                    world.send(2, 0, &message).unwrap();
+                    world.set_timeout(Some(SECOND / 10)).unwrap();
+                } else if world.rank() == 2 {
+                    assert!(world.recv::<u8>(source, 0).unwrap() == message);
+                }
+                world.close().unwrap();
+            });
+        });
+    });
+}

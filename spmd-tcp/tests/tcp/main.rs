@@ -25,6 +25,7 @@ mod tls;
 #[test]
 fn the_cases_that_mostly_sleep_pass_side_by_side() {
     let cases = [
+        calls::a_probe_outlasts_its_timeout_while_a_message_trickles_in,
         calls::a_rank_that_computes_for_ten_times_the_liveness_is_alive,
         calls::a_slow_message_outlasts_the_timeout_and_the_liveness,
         calls::a_timeout_names_the_rank_that_has_not_arrived,
@@ -32,6 +33,7 @@ fn the_cases_that_mostly_sleep_pass_side_by_side() {
         joining::many_joiners_can_start_before_rank_0,
         leaving::close_gives_up_on_a_link_that_does_not_move,
         leaving::close_outlasts_its_timeout_while_a_slow_link_moves,
+        leaving::close_with_a_very_short_timeout_loses_nothing_while_bytes_move,
         leaving::rank_0_says_goodbye_and_stays_only_while_it_routes,
         strangers::strangers_are_bounded_in_number_memory_and_time,
     ];

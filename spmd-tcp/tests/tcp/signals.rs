@@ -158,8 +158,8 @@ fn a_stopped_rank_is_lost_only_if_the_others_run_past_the_liveness() {
         world.set_timeout(Some(if part.variant == 1 { 3 * SECOND } else { WATCHDOG }))?;
         say("running");
         while world.all_reduce_scalar(u8::from(cues.has_come()), Max)? == 0 {
-            // The others spend their time waiting, which is when a timeout runs.
-            sleep(SECOND / 20 * u32::from(part.rank == 1));
+            // The others wait, which is when a timeout runs. Short sleeps leave work for after a stop.
+            (0..20).filter(|_| part.rank == 1).for_each(|_| sleep(SECOND / 50));
         }
         world.close()
     });
