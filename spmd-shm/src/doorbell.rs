@@ -53,6 +53,10 @@ impl<'a> Doorbell<'a> {
         self.0[0].load(Relaxed) != AWAKE && self.claim_the_waking()
     }
 
+    pub(crate) fn sleeps_deeply(self) -> bool {
+        self.0[0].load(Relaxed) == Sleep::Deep as u64
+    }
+
     /// The bits of the 64 slots of that group.
     #[inline]
     pub(crate) fn bits(self, group: usize) -> u64 {

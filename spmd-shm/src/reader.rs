@@ -33,6 +33,12 @@ impl Reader {
         Control::decode(theirs.words()[self.next].load(Relaxed)).lap != self.old_lap
     }
 
+    /// The payload of the next cell, once [`has_input`](Self::has_input) has seen one.
+    #[inline]
+    pub(crate) fn next_len(&self, theirs: &Segment) -> usize {
+        Control::decode(theirs.words()[self.next].load(Relaxed)).len as usize
+    }
+
     /// Delivers what has come of the next frame, but at most one lap of the ring.
     #[inline]
     pub(crate) fn read(

@@ -7,8 +7,12 @@ use crate::doorbell::{self, Doorbell, Sleep};
 use crate::layout::{CHUNK, Layout};
 use crate::reader::Reader;
 use crate::segment::{Memory, Segment};
-use crate::space::{Pool, Space};
+use crate::space::{MEDIUM, Pool, Space};
 use crate::writer::Writer;
+
+/// How many bytes should be on their way to all peers together, so that the chunks in use stay in
+/// the caches. With 8 processes on 2 cores, long collectives were slower with twice as much.
+const BUDGET: usize = 512 << 10;
 
 /// One process's rings to and from the others of its host.
 ///
@@ -28,6 +32,8 @@ struct Peer {
     reader: Reader,
     /// Whether anything has been read since the last [`Rings::forget_idle`].
     busy: bool,
+    /// What it had read when a wait for it was given up.
+    given_up_at: Option<u64>,
 }
 
 impl Rings {
@@ -58,6 +64,7 @@ impl Rings {
             ),
             reader: Reader::new(layout.ring(peer, slot)),
             busy: false,
+            given_up_at: None,
         }));
         Ok(())
     }
@@ -105,15 +112,24 @@ impl Rings {
         written
     }
 
-    /// Whether a payload of `len` bytes would fit now, or waiting for this peer cannot help.
+    /// Whether a payload of `len` bytes would fit now, and be within the budget of what is on its
+    /// way to all peers. It is also true if waiting cannot help.
     pub fn has_room(&mut self, peer: usize, len: usize, wake: impl FnOnce()) -> bool {
         self.reclaim(peer, len);
-        let Some(peer) = &self.peers[peer] else { return true };
-        let has_room = peer.writer.has_room(len, &self.pool) || peer.writer.is_drained();
-        if !has_room && Doorbell::of(&peer.segment).summon() {
+        let Some(Peer { writer, segment, .. }) = self.peers[peer].as_deref() else { return true };
+        let fits = writer.has_room(len, &self.pool) || writer.is_drained();
+        let has_room = fits && self.is_within_budget(len);
+        if !has_room && !writer.is_drained() && Doorbell::of(segment).summon() {
             wake();
         }
         has_room
+    }
+
+    /// Leaves what the peers hold now out of the budget, until they read again.
+    pub fn give_up_waiting(&mut self) {
+        for peer in self.peers.iter_mut().flatten() {
+            peer.given_up_at = (peer.writer.chunks() > 0).then_some(peer.writer.released());
+        }
     }
 
     /// A number that grows whenever a write or a look for room finds that the peer has read more.
@@ -141,6 +157,12 @@ impl Rings {
     pub fn has_input(&self, peer: usize) -> bool {
         let Some(Some(peer)) = self.peers.get(peer) else { return false };
         peer.reader.has_input(&peer.segment)
+    }
+
+    /// Whether the next thing to read is a piece of a long payload.
+    #[inline]
+    pub fn is_long_next(&self, peer: usize) -> bool {
+        self.peers[peer].as_ref().is_some_and(|peer| peer.reader.next_len(&peer.segment) > MEDIUM)
     }
 
     /// Delivers what has come of the peer's next write. A short one comes as one slice, from a
@@ -196,17 +218,29 @@ impl Rings {
         full: &[usize],
         ignored: impl Fn(usize) -> bool,
     ) -> bool {
-        for peer in full.iter().filter_map(|&peer| self.peers[peer].as_ref()) {
+        // Room in the budget can come from any peer that holds chunks.
+        let mut awaited = full.to_vec();
+        if !full.is_empty() {
+            let holds =
+                |peer: &Option<Box<Peer>>| peer.as_ref().is_some_and(|peer| peer.charge() > 0);
+            awaited.extend((0..self.peers.len()).filter(|&peer| holds(&self.peers[peer])));
+        }
+        for peer in awaited.iter().filter_map(|&peer| self.peers[peer].as_ref()) {
             peer.writer.request_room(&self.own);
         }
         Doorbell::of(&self.own).fall_asleep(sleep);
-        for &peer in full {
+        let mut any_unread = false;
+        for &peer in &awaited {
             let Some(Peer { writer, .. }) = self.peers[peer].as_deref_mut() else { return false };
             let before = writer.released();
             writer.reclaim(&self.own, &mut self.pool);
-            if writer.released() != before || writer.is_drained() {
+            any_unread |= !writer.is_drained();
+            if writer.released() != before {
                 return false;
             }
+        }
+        if !full.is_empty() && !any_unread {
+            return false;
         }
         (0..self.peers.len().div_ceil(64)).all(|group| {
             let waiting = self.forget(group, Doorbell::of(&self.own).bits(group));
@@ -234,16 +268,36 @@ impl Rings {
         waiting
     }
 
-    /// Frees what `peer` has read, and what the others have if the pool lacks `len` bytes.
+    /// Frees what `peer` has read, and what the others have if `len` bytes would be too many.
     fn reclaim(&mut self, peer: usize, len: usize) {
         if let Some(peer) = &mut self.peers[peer] {
             peer.writer.reclaim(&self.own, &mut self.pool);
         }
-        if self.pool.len() * CHUNK < len {
-            for peer in self.peers.iter_mut().flatten().filter(|peer| peer.writer.holds_chunks()) {
+        if self.lent_bytes() + len > BUDGET {
+            for peer in self.peers.iter_mut().flatten().filter(|peer| peer.writer.chunks() > 0) {
                 peer.writer.reclaim(&self.own, &mut self.pool);
             }
         }
+    }
+
+    fn lent_bytes(&self) -> usize {
+        (self.layout.chunks - self.pool.len()) * CHUNK
+    }
+
+    fn is_within_budget(&self, len: usize) -> bool {
+        let charged = || self.peers.iter().flatten().map(|peer| peer.charge()).sum::<usize>();
+        self.lent_bytes() + len <= BUDGET || charged() + len.min(BUDGET) <= BUDGET
+    }
+}
+
+impl Peer {
+    /// The bytes that count against the budget. A peer that is not reading is not worth a wait.
+    fn charge(&self) -> usize {
+        let is_reading = || {
+            self.given_up_at != Some(self.writer.released())
+                && !Doorbell::of(&self.segment).sleeps_deeply()
+        };
+        if self.writer.chunks() > 0 && is_reading() { self.writer.chunks() * CHUNK } else { 0 }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::layout::{CHUNKS_PER_PEER, LINE};
 
 /// The longest payload that a peer's own buffer is preferred for.
-const MEDIUM: usize = 8 << 10;
+pub(crate) const MEDIUM: usize = 8 << 10;
 
 /// The offsets of the free chunks, which serve all peers. The one freed last is used first.
 pub(crate) type Pool = Vec<usize>;
@@ -72,8 +72,8 @@ impl Space {
         Some(offset)
     }
 
-    pub(crate) fn holds_chunks(&self) -> bool {
-        self.chunks > 0
+    pub(crate) fn chunks(&self) -> usize {
+        self.chunks
     }
 
     /// Frees the blocks of the cells before `cursor`.

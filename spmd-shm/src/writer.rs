@@ -102,8 +102,8 @@ impl Writer {
         self.released == self.written
     }
 
-    pub(crate) fn holds_chunks(&self) -> bool {
-        self.space.holds_chunks()
+    pub(crate) fn chunks(&self) -> usize {
+        self.space.chunks()
     }
 
     #[inline]

@@ -84,6 +84,32 @@ fn peers_that_have_stopped_reading_block_nobody_else() {
 }
 
 #[test]
+fn only_peers_that_are_reading_count_against_the_budget() {
+    let long = vec![0; 512 << 10];
+    let releases: [fn(&mut [Rings]); 3] = [
+        |rings| drain(&mut rings[1], 0, &mut Vec::new()).unwrap(),
+        |rings| rings[0].give_up_waiting(),
+        |rings| assert!(rings[1].fall_asleep(Sleep::Deep, &[], |_| true)),
+    ];
+    for release in releases {
+        let (mut rings, _) = host(3, 3);
+        assert_eq!(rings[0].write(1, &[], &long, || {}), long.len());
+        assert!(rings[1].is_long_next(0) && !rings[0].has_room(2, 256 << 10, || {}));
+        release(&mut rings);
+        assert!(rings[0].has_room(2, 256 << 10, || {}));
+    }
+}
+
+#[test]
+fn a_writer_that_waits_for_the_budget_is_woken_by_whoever_frees_it() {
+    let ((mut rings, _), mut woken) = (host(3, 3), false);
+    rings[0].write(1, &[], &vec![0; 512 << 10], || {});
+    assert!(rings[0].fall_asleep(Sleep::Light, &[2], |_| false));
+    rings[1].read(0, |_| {}, || woken = true).unwrap();
+    assert!(woken);
+}
+
+#[test]
 fn only_a_sleeper_is_woken_and_a_deep_one_only_by_a_writer_without_room() {
     let long = vec![0; 2 << 20];
     for (sleep, len, wakes) in [

@@ -218,7 +218,8 @@ impl Driver<'_> {
             if self.engine.peers().has_left(dest) {
                 return self.engine.fail_for_leaver(op.call(), dest);
             }
-            if op.segment().start > 0 && !self.has_room(dest) {
+            let waits = op.segment().start > 0 || waits_for_room(op.call(), bytes);
+            if waits && !self.has_room(dest) {
                 return;
             }
             let header = self.engine.next_segment(op, id);
@@ -237,6 +238,9 @@ impl Driver<'_> {
     /// Sends a message of one frame that needs no waiting for credit. `None` if it is no such.
     #[inline(always)]
     pub(crate) fn push_at_once(&mut self, call: &Call, dest: usize, bytes: &[u8]) -> Option<()> {
+        if waits_for_room(call, bytes) && !self.has_room(dest) {
+            return None;
+        }
         let header = self.engine.only_segment(call, dest, bytes.len())?;
         self.flush();
         self.record_send(call, dest, Some(bytes.len()));
@@ -422,6 +426,13 @@ impl Driver<'_> {
         gone.for_each(|peer| self.decoder.forget(peer));
         self.loopback.clear();
     }
+}
+
+/// Whether even the first frame of a message waits for room, which saves the transport a copy. A
+/// point-to-point message does not, so that no later one can overtake it.
+#[inline(always)]
+fn waits_for_room(call: &Call, bytes: &[u8]) -> bool {
+    bytes.len() >= 128 << 10 && call.signature.is_collective()
 }
 
 #[inline(never)]

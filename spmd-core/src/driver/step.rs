@@ -183,10 +183,12 @@ impl<R: Receives> Posted for Step<'_, '_, R> {
     }
 
     /// A wildcard takes in all that has come, or the source that is read first could starve the rest.
-    fn is_satisfied(&self) -> bool {
-        !self.is_wildcard
-            && !self.recvs.ops().is_empty()
-            && self.recvs.ops().iter().all(RecvOp::is_done)
+    /// So does a lone send, because ranks may all send first. Any send may need its receiver's credit.
+    fn awaits(&self, source: usize) -> bool {
+        self.is_wildcard
+            || (self.recvs.ops().is_empty() && !self.call.signature.is_collective())
+            || self.recvs.ops().iter().any(|op| !op.is_done() && op.source() == Some(source))
+            || self.sends.0.iter().any(|op| !op.is_done() && op.dest() == source)
     }
 }
 

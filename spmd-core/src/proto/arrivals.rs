@@ -137,7 +137,7 @@ impl<P: Posted> Receiver for Arrivals<'_, P> {
         self.engine.trickle(from, header, awaited);
     }
 
-    fn wants_more(&self) -> bool {
-        !self.posted.is_satisfied()
+    fn awaits(&self, from: usize) -> bool {
+        self.posted.awaits(from)
     }
 }

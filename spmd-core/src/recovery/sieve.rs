@@ -119,7 +119,7 @@ impl Receiver for Sieve<'_> {
         }
     }
 
-    fn wants_more(&self) -> bool {
-        self.engine.wants_more()
+    fn awaits(&self, from: usize) -> bool {
+        self.engine.awaits(from)
     }
 }

@@ -44,11 +44,12 @@ impl<'a> Inbox<'a> {
         self.receiver.ended(from, &why);
     }
 
-    /// False once the call that polls has all its messages. A transport that can leave frames
-    /// where they are for the next poll may then stop, which saves copying them aside.
+    /// Whether the call that polls is waiting for something from rank `from`. If not, a poll that
+    /// may not sleep can leave that rank's frames where they are, which saves copying them aside.
+    /// It must not leave them for more than a moment, because one may tell of a failure.
     #[inline]
-    pub fn wants_more(&self) -> bool {
-        self.receiver.wants_more()
+    pub fn awaits(&self, from: usize) -> bool {
+        self.receiver.awaits(from)
     }
 
     #[inline]

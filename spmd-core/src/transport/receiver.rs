@@ -47,7 +47,7 @@ pub(crate) trait Receiver {
     fn finish(&mut self, _from: usize) {}
     /// More bytes have come of a frame that nobody claimed, and that began in an earlier piece.
     fn trickle(&mut self, _from: usize, _header: &Header) {}
-    fn wants_more(&self) -> bool {
+    fn awaits(&self, _from: usize) -> bool {
         true
     }
 }

@@ -94,7 +94,8 @@ impl Incoming {
         link.and_then(Link::last_source).is_some_and(|source| self.refuses(source, sink))
     }
 
-    /// Reads one frame from each ring that has announced one, and says whether there was any.
+    /// Reads one frame from each ring that has announced one, and says whether there was any. A
+    /// long frame stays in its ring until it is awaited, or the engine would copy it aside.
     #[inline]
     pub(super) fn read_next_frames(
         &mut self,
@@ -107,12 +108,15 @@ impl Incoming {
             && let Some(slot) = local.next_with_input(first)
         {
             let peer = local.rank(slot);
+            first = slot + 1;
+            if local.is_long_next(slot) && !inbox.awaits(peer) {
+                continue;
+            }
             let deliver = |bytes: &[u8]| inbox.bytes(peer, bytes);
             if local.read_frame(slot, deliver, || sockets.wake(peer)).is_err() {
                 let context = &mut Context { carriers, outgoing, sink: Sink::Nowhere };
                 self.end(context, peer, Ending::Corrupt, None);
             }
-            first = slot + 1;
         }
         first > 0
     }
@@ -135,12 +139,19 @@ impl Incoming {
     }
 
     /// Reads each socket that has input once, which lets the engine post its next receive before
-    /// that message. Says whether any frames came.
-    pub(super) fn read_sockets(&mut self, context: &mut Context<'_, '_>) -> bool {
+    /// that message. Unless it is `thorough`, it leaves long frames that are not awaited. Says
+    /// whether any frames came.
+    pub(super) fn read_sockets(&mut self, context: &mut Context<'_, '_>, thorough: bool) -> bool {
+        // The frames of one link can have several sources where rank 0 passes some on.
+        let may_leave = !thorough && !context.carriers.routes.has_routed_pairs();
         let (turns, mut any_frames) = (context.carriers.sockets.readable().len(), false);
         for _ in 0..turns {
             let Some(peer) = context.carriers.sockets.next_turn() else { break };
-            if !self.refuses_link(context.carriers.sockets.get(peer), &context.sink) {
+            let link = context.carriers.sockets.get(peer);
+            let is_early = may_leave
+                && link.is_some_and(Link::carries_long_frames)
+                && matches!(&context.sink, Sink::Engine(inbox) if !inbox.awaits(peer));
+            if !is_early && !self.refuses_link(link, &context.sink) {
                 any_frames |= self.read_socket(context, peer);
             }
             context.carriers.sockets.end_turn(peer);

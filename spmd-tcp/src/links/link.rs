@@ -7,7 +7,7 @@ use spmd_core::transport::Inbox;
 
 use super::liveness::{Finding, Signs, Tick};
 use super::queue::{Queue, Spares};
-use super::record::{Ending, Envelope, Item, Parser};
+use super::record::{Ending, Envelope, Item, Kind, Parser};
 use crate::stream::Stream;
 
 /// How much to read before an envelope has said what is coming. It is copied once more than what
@@ -33,6 +33,8 @@ pub(super) struct Link {
     hung_up: bool,
     /// The rank whose frames for this rank came last.
     last_source: Option<usize>,
+    /// Whether the last record of frames was too long for a blind read.
+    last_was_long: bool,
 }
 
 /// What a read has brought.
@@ -55,7 +57,17 @@ struct Limited<'a> {
 impl Link {
     pub(super) fn new(stream: Stream) -> Self {
         let (parser, signs, queue, mute, readable, hung_up, last_source) = Default::default();
-        Self { stream, parser, signs, queue, mute, readable, hung_up, last_source }
+        Self {
+            stream,
+            parser,
+            signs,
+            queue,
+            mute,
+            readable,
+            hung_up,
+            last_source,
+            last_was_long: false,
+        }
     }
 
     pub(super) fn source(&mut self) -> &mut dyn Source {
@@ -82,6 +94,11 @@ impl Link {
 
     pub(super) fn last_source(&self) -> Option<usize> {
         self.last_source
+    }
+
+    /// Whether what comes next is likely to be part of a long message.
+    pub(super) fn carries_long_frames(&self) -> bool {
+        self.last_was_long
     }
 
     /// Notes that the socket has signalled input. Returns whether that is news.
@@ -146,7 +163,9 @@ impl Link {
     /// Takes the next item off the front of bytes that [`read`](Self::read) has buffered.
     pub(super) fn parse<'a>(&mut self, bytes: &mut &'a [u8], rank: usize) -> Option<Item<'a>> {
         let item = self.parser.next(bytes)?;
-        if let Item::Frames(envelope, _) = item {
+        if let Item::Envelope(Envelope { kind: Kind::Frames, len, .. }) = item {
+            self.last_was_long = len > BLIND_READ;
+        } else if let Item::Frames(envelope, _) = item {
             self.signs.heard_frames();
             self.last_source = (envelope.dest == rank).then_some(envelope.source);
         }

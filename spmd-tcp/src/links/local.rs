@@ -97,10 +97,20 @@ impl Local {
         self.is_flushed(slot) && self.rings.has_room(slot, LONGEST_PAYLOAD, wake)
     }
 
+    /// Stops waiting for the peers that have not read what they were sent.
+    pub(super) fn give_up_waiting(&mut self) {
+        self.rings.give_up_waiting();
+    }
+
     /// The lowest slot from `first` on whose ring has announced input.
     #[inline]
     pub(super) fn next_with_input(&self, first: usize) -> Option<usize> {
         self.rings.next_with_input(first)
+    }
+
+    #[inline]
+    pub(super) fn is_long_next(&self, slot: usize) -> bool {
+        self.rings.is_long_next(slot)
     }
 
     /// Delivers the next frame of that peer.

@@ -241,7 +241,7 @@ impl Links {
             }
             _ => incoming.empty_rings(context, until_tick.is_zero()),
         }
-        if incoming.read_sockets(context) {
+        if incoming.read_sockets(context, thorough || !wait.is_zero()) {
             looks.frame_through_socket();
         }
         if context.outgoing.is_waiting_for_room() {

@@ -96,8 +96,11 @@ impl Outgoing {
     /// long the rank may sleep without missing the end of one.
     pub(super) fn advance(&mut self, carriers: &mut Carriers, now: Instant) -> Duration {
         let Carriers { routes, sockets, local, spares } = carriers;
-        self.stalls.update(now, |dest| {
+        self.stalls.update(now, |dest, is_due| {
             if let Some((slot, local)) = local.as_mut().and_then(|l| Some((l.slot(dest)?, l))) {
+                if is_due {
+                    local.give_up_waiting();
+                }
                 let room = local.flush(slot, spares, || sockets.wake(dest));
                 self.progressed |= room != Room::Full;
                 room

@@ -48,12 +48,16 @@ impl Stalls {
         self.0.iter().any(|waiting| waiting.dest == dest && waiting.until.is_some())
     }
 
-    /// Asks `room` about each destination. Returns how long the sender may sleep, which is zero if
-    /// a wait has just ended.
-    pub(super) fn update(&mut self, now: Instant, mut room: impl FnMut(usize) -> Room) -> Duration {
+    /// Asks `room` about each destination, and tells it whether the time of that wait has just run
+    /// out. Returns how long the sender may sleep, which is zero if a wait has just ended.
+    pub(super) fn update(
+        &mut self,
+        now: Instant,
+        mut room: impl FnMut(usize, bool) -> Room,
+    ) -> Duration {
         let mut sleep = Duration::MAX;
         self.0.retain_mut(|waiting| {
-            let room = room(waiting.dest);
+            let room = room(waiting.dest, waiting.until.is_some_and(|until| until <= now));
             match room {
                 Room::Free => waiting.until = Some(now),
                 Room::Draining => waiting.until = Some(now + STALL),
@@ -78,7 +82,7 @@ mod tests {
         let (start, mut stalls) = (Instant::now(), Stalls::default());
         stalls.begin(3, || start);
         let mut step = |millis, room| {
-            let sleep = stalls.update(start + Duration::from_millis(millis), |_| room);
+            let sleep = stalls.update(start + Duration::from_millis(millis), |_, _| room);
             (sleep, stalls.is_waiting(3), stalls.is_empty())
         };
         assert_eq!(step(1, Room::Full), (STALL / 2, true, false));

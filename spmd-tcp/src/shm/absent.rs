@@ -45,6 +45,8 @@ impl Rings {
     pub(crate) fn detach(&mut self, _: usize, _: bool) {}
     pub(crate) fn write(&mut self, _: usize, _: &[u8], _: &[u8], _: impl FnMut()) -> usize { match *self {} }
     pub(crate) fn has_room(&mut self, _: usize, _: usize, _: impl FnOnce()) -> bool { match *self {} }
+    pub(crate) fn give_up_waiting(&mut self) {}
+    pub(crate) fn is_long_next(&self, _: usize) -> bool { match *self {} }
     pub(crate) fn progress(&self, _: usize) -> u64 { match *self {} }
     pub(crate) fn next_with_input(&self, _: usize) -> Option<usize> { match *self {} }
     pub(crate) fn has_input(&self, _: usize) -> bool { match *self {} }

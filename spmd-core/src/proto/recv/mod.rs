@@ -28,9 +28,9 @@ pub(crate) trait Posted {
     fn find(&mut self, source: usize, signature: &Signature) -> Option<OpId>;
     /// Collectives and point-to-point calls number their receives apart.
     fn get(&mut self, collective: bool, id: OpId) -> Option<(&mut RecvOp, Sink<'_>)>;
-    /// Whether the call has all that it waits for, so that further frames would only be held.
-    fn is_satisfied(&self) -> bool {
-        false
+    /// False if frames from that rank would only be held, and the call can go on without them.
+    fn awaits(&self, _source: usize) -> bool {
+        true
     }
 }
 
