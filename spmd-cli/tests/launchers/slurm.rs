@@ -164,6 +164,6 @@ fn the_ranks_of_each_node_form_a_group() {
             greet(world)
         }))
     });
-    let mut srun = words("srun", "-N 2 -n 5 -m cyclic");
+    let mut srun = words("srun", "-m arbitrary -w n01,n02,n01,n02,n01 -n 5");
     finish(srun.env("SPMD_SECRET", SECRET).args(splitting)).greeted(&[5]);
 }
