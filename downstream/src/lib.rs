@@ -6,6 +6,9 @@
 #[cfg(any(feature = "mem", feature = "tcp"))]
 pub mod backend;
 pub mod channels;
+pub mod diffusion;
+pub mod farm;
 #[cfg(unix)]
 pub mod sockets;
 pub mod solver;
+pub mod training;

@@ -1,4 +1,4 @@
-//! The solver on every transport, and this crate's transports under the conformance suite.
+//! The programs on every transport, and this crate's transports under the conformance suite.
 
 #![forbid(unsafe_code)]
 
@@ -6,8 +6,11 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use downstream::channels;
+use downstream::diffusion::Rod;
+use downstream::farm::farm;
 use downstream::solver::{Solution, expected, solve};
-use spmd::{Options, Transport};
+use downstream::training::{TRUTH, train};
+use spmd::{Options, Transport, World};
 
 const UNKNOWNS: usize = 101;
 
@@ -127,4 +130,68 @@ fn the_chosen_backend_gives_the_same_bits() {
             assert_same_bits(&solve_over(transports), size);
         }
     });
+}
+
+/// Makes a test of `$check` for each of this crate's transports and for the chosen backend.
+macro_rules! on_every_transport {
+    ($name:ident, $check:ident) => {
+        #[test]
+        fn $name() {
+            watchdog(|| {
+                $check(channels::connect);
+                #[cfg(unix)]
+                $check(|size| downstream::sockets::connect(size).unwrap());
+                #[cfg(any(feature = "mem", feature = "tcp"))]
+                $check(|size| downstream::backend::connect(size).unwrap());
+            });
+        }
+    };
+}
+
+on_every_transport!(overlapped_halos_give_the_bits_of_a_serial_loop, check_diffusion);
+on_every_transport!(sharded_training_finds_the_weights, check_training);
+on_every_transport!(a_farm_survives_a_worker, check_farm);
+
+fn check_diffusion<T: Transport>(connect: impl Fn(usize) -> Vec<T>) {
+    const STEPS: usize = 20;
+    let stencil = |cells: &[f64]| 0.3 * cells[0] + 0.5 * cells[1] + 0.2 * cells[2];
+    let initial = |i: usize| (i * i) as f64;
+    for (size, len) in [(1, 5), (3, 4), (4, 30)] {
+        let mut serial: Vec<_> = (0..len).map(initial).collect();
+        for _ in 0..STEPS {
+            serial = [&[0.0], &serial[..], &[0.0]].concat().windows(3).map(stencil).collect();
+        }
+        let rank = |transport| {
+            let mut rod = Rod::new(World::new(transport, Options::default())?, len, initial)?;
+            (0..STEPS).try_for_each(|_| rod.step(stencil))?;
+            rod.finish()
+        };
+        let rod: Vec<_> = std::thread::scope(|scope| {
+            let spawn = |transport| scope.spawn(move || rank(transport));
+            let ranks: Vec<_> = connect(size).into_iter().map(spawn).collect();
+            ranks.into_iter().flat_map(|rank| rank.join().unwrap().unwrap()).collect()
+        });
+        assert_eq!(bits(&rod), bits(&serial), "{size} ranks");
+    }
+}
+
+fn check_training<T: Transport>(connect: impl Fn(usize) -> Vec<T>) {
+    for size in [1, 2, 5] {
+        let models = spmd::launch(connect(size), Options::default(), |w| Ok(train(w)?)).unwrap();
+        assert!(models.iter().all(|model| bits(model) == bits(&models[0])), "{models:?}");
+        assert_eq!(models[0].len(), TRUTH.len());
+        assert!(models[0].iter().zip(TRUTH).all(|(a, b)| (a - b).abs() < 1e-6), "{models:?}");
+    }
+}
+
+fn check_farm<T: Transport>(connect: impl Fn(usize) -> Vec<T>) {
+    let tasks: Vec<u64> = (0..20).collect();
+    let outcomes = spmd::launch(connect(4), Options::default().recoverable(true), |world| {
+        // Every worker gets a task at the start, so rank 2 is sure to give up.
+        let is_healthy = world.rank() != 2;
+        let answers = farm(world, &tasks, |task| is_healthy.then_some(task * task));
+        Ok(answers.ok().map(|answers| (world.size(), answers)))
+    });
+    let squares = tasks.iter().map(|task| task * task).collect();
+    assert_eq!(outcomes.unwrap(), [Some((3, squares)), Some((3, vec![])), None, Some((3, vec![]))]);
 }
