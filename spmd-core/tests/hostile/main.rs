@@ -176,7 +176,7 @@ fn a_stray_frame_that_a_barrier_overtook_is_a_mismatch() {
 
 #[test]
 fn a_message_that_trickles_in_does_not_time_out() {
-    for way in ["recv", "late recv", "recv_any", "probe"] {
+    for way in ["recv", "late recv", "recv_any", "probe", "probe for any tag"] {
         let mut header = Header::message(DATA, 3000);
         header.signature.tag = 7;
         let mut first = Some([hello(LIMITS), header.announcing(3000)].concat());
@@ -196,6 +196,7 @@ fn a_message_that_trickles_in_does_not_time_out() {
         match way {
             "late recv" => assert_eq!(world.try_probe(None, None).unwrap(), None),
             "probe" => assert_eq!(world.probe(None, Some(7)).unwrap().bytes(), 3000),
+            "probe for any tag" => assert_eq!(world.probe(Some(1), None).unwrap().tag(), 7),
             _ => {}
         }
         let message = match way {
