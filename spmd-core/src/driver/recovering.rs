@@ -33,7 +33,9 @@ struct Vigil<'a> {
 pub(crate) fn recover(driver: &mut Driver<'_>, call: &Call) -> Result<Vec<usize>> {
     let Err(failure) = driver.check() else {
         let problem = match driver.recovery() {
-            Some(_) => "the world has not failed; call it after another call has returned an error",
+            Some(_) => {
+                "the world has not failed; a refusal, or Left from recv_any or a probe, leaves it sound"
+            }
             None => NOT_RECOVERABLE,
         };
         return Err(call.invalid(driver.engine().rank(), problem));

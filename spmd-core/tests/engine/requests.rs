@@ -126,6 +126,21 @@ fn only_a_receive_that_no_message_has_matched_can_be_withdrawn() {
 }
 
 #[test]
+fn a_receive_from_a_rank_that_has_left_can_still_be_withdrawn() {
+    run(2, |world| {
+        if world.rank() == 0 {
+            world.overlap(|ops| {
+                let optional = ops.recv::<u8>(1, 0);
+                assert_error(ops.recv_any::<u8>(1).wait(), Left, Some(1), &[]);
+                assert_eq!((optional.cancel()?, ops.recv::<u8>(1, 0).cancel()?), (None, None));
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn requests_on_groups_outlive_their_handles() {
     run(4, |world| {
         let rank = world.rank();
@@ -197,16 +212,16 @@ fn a_body_that_fails_with_nothing_unfinished_leaves_the_world_sound() {
 fn mistakes_that_nobody_waits_for_are_found_and_name_the_requests_line() {
     let line = site(2);
     let errors = failures(3, defaults(), |world| {
-        world.overlap(|ops| Ok(ops.all_reduce(vec![0; ops.rank() / 2], Sum)).map(drop))
+        world.overlap(|ops| unwaited(ops.all_reduce(vec![0; ops.rank() / 2], Sum)))
     });
     assert_all(&errors, Mismatch, None, &[&line]);
     let line = site(2);
     let errors = failures(2, defaults(), |world| {
-        world.overlap(|ops| Ok(ops.recv::<u8>(1 - ops.rank(), 4)).map(drop))
+        world.overlap(|ops| unwaited(ops.recv::<u8>(1 - ops.rank(), 4)))
     });
     assert_all(&errors, Deadlock, None, &["recv(tag 4)", &line]);
     let errors = failures(1, defaults().max_pending_bytes(1), |world| {
-        world.overlap(|ops| Ok(ops.send(0, 0, [0; 9])).map(drop))
+        world.overlap(|ops| unwaited(ops.send(0, 0, [0; 9])))
     });
     assert_all(&errors, PendingCap, Some(0), &["max_pending_bytes"]);
 }
@@ -267,4 +282,9 @@ fn an_operator_need_not_be_send_in_a_blocking_call_and_a_handle_is_useless_after
         Ok(())
     });
     assert_eq!(calls.into_inner(), 2);
+}
+
+/// Leaves a request to the end of its scope.
+fn unwaited<R>(_: Request<'_, R>) -> spmd_core::Result<()> {
+    Ok(())
 }

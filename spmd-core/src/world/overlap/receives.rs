@@ -22,8 +22,9 @@ pub(super) struct Receives<'env> {
     free: Vec<usize>,
     /// The first and the last of the receives that may still be posted, for each key.
     lists: FxHashMap<Key, (usize, usize)>,
-    /// The slots of the receives from any rank.
-    wildcards: BTreeSet<usize>,
+    /// The slots of the receives for which no message may ever come: those from any rank, and those
+    /// from a rank that has left.
+    doubtful: BTreeSet<usize>,
     /// The slots that may have changed since the last `advance`.
     touched: Vec<usize>,
     /// How many ranks had left when all receives were last checked.
@@ -107,7 +108,7 @@ impl<'env> Receives<'env> {
         buffer
     }
 
-    /// Ends the receives that are complete, or whose source has left.
+    /// Ends the receives that are complete.
     #[inline]
     pub(super) fn advance(&mut self, driver: &mut Driver<'_>, unclaimed: &mut Unclaimed) {
         let departures = driver.engine().peers().departures();
@@ -121,26 +122,29 @@ impl<'env> Receives<'env> {
     }
 
     #[inline]
-    pub(super) fn has_wildcards(&self) -> bool {
-        !self.wildcards.is_empty()
+    pub(super) fn has_doubtful(&self) -> bool {
+        !self.doubtful.is_empty()
     }
 
-    /// Refuses the wildcards that the program waits for, if no other rank can still send. Until it
-    /// waits, it might send to itself, and in a group of one it might while it `only_polls`.
-    pub(super) fn check_wildcards(
+    /// Ends the receives that the program waits for, if no message can come for them. Until it
+    /// waits, it might withdraw them or send to itself. In a group of one it might also do that
+    /// while it `only_polls`.
+    pub(super) fn check_doubtful(
         &mut self,
         driver: &mut Driver<'_>,
         only_polls: bool,
         is_awaited: impl Fn(OpId) -> bool,
     ) {
-        for &slot in &self.wildcards {
-            if let Some(Receive { id, op, any_of: Some(group), .. }) = &mut self.slots[slot]
-                && op.is_posted()
-                && is_awaited(*id)
-                && (group.size() > 1 || !only_polls)
-            {
-                driver.engine_mut().check_senders(op, group);
-                self.touched.extend(op.is_done().then_some(slot));
+        for &slot in &self.doubtful {
+            let Some(Receive { id, op, any_of, .. }) = &mut self.slots[slot] else { continue };
+            match (op.source(), any_of) {
+                _ if !op.is_posted() || !is_awaited(*id) => {}
+                (Some(leaver), _) => driver.engine_mut().fail_for_leaver(op.call(), leaver),
+                (None, Some(group)) if group.size() > 1 || !only_polls => {
+                    driver.engine_mut().check_senders(op, group);
+                    self.touched.extend(op.is_done().then_some(slot));
+                }
+                (None, _) => {}
             }
         }
     }
@@ -162,6 +166,9 @@ impl<'env> Receives<'env> {
         needs: impl Fn(OpId) -> bool,
     ) {
         for Receive { id, op, any_of, .. } in self.slots.iter().flatten() {
+            if op.source().is_some_and(|source| driver.engine().peers().has_left(source)) {
+                continue;
+            }
             let group = any_of.as_ref().unwrap_or(driver.engine().groups().world());
             blocked.on_receive(op, group, driver.engine().peers());
             if let Some(source) = op.source().filter(|_| needs(*id)) {
@@ -182,17 +189,15 @@ impl<'env> Receives<'env> {
         {
             buffer.finish((*id, op.call()), outcome(driver, op, any_of.as_ref()), unclaimed);
             self.remove(slot);
-        } else if let Some(source) =
-            op.source().filter(|&source| driver.engine().peers().has_left(source))
-        {
-            driver.engine_mut().fail_for_leaver(op.call(), source);
+        } else if op.source().is_some_and(|source| driver.engine().peers().has_left(source)) {
+            self.doubtful.insert(slot);
         }
     }
 
     fn link(&mut self, slot: usize) {
         let Some(Receive { op, any_of, links, .. }) = &mut self.slots[slot] else { return };
         if any_of.is_some() {
-            self.wildcards.insert(slot);
+            self.doubtful.insert(slot);
         }
         if self.departures > 0 {
             self.touched.push(slot);
@@ -234,8 +239,8 @@ impl<'env> Receives<'env> {
 
     fn remove(&mut self, slot: usize) {
         self.unlink(slot);
-        if self.has_wildcards() {
-            self.wildcards.remove(&slot);
+        if self.has_doubtful() {
+            self.doubtful.remove(&slot);
         }
         self.slots[slot] = None;
         self.free.push(slot);
@@ -270,7 +275,7 @@ impl Posted for Receives<'_> {
     #[inline]
     fn find(&mut self, source: usize, &Signature { group, tag, .. }: &Signature) -> Option<OpId> {
         let mut oldest = self.first_posted((group, tag, source as u32));
-        if self.has_wildcards() {
+        if self.has_doubtful() {
             oldest = oldest.into_iter().chain(self.first_posted((group, tag, ANY))).min();
         }
         oldest.map(|(_, slot)| slot as OpId)

@@ -93,9 +93,13 @@ impl<'env> Core<'env> {
     /// Polls once. If the program waits, it passes some time as a blocking call does.
     pub(super) fn turn(&mut self, step: Option<&mut dyn Work>) {
         let finished = self.unclaimed.finished();
-        self.check_wildcards();
+        self.check_doubtful();
         let mut nap = Duration::ZERO;
-        if let Some(goal) = self.goal.as_ref().filter(|_| self.unclaimed.finished() == finished) {
+        if let Some(goal) = self
+            .goal
+            .as_ref()
+            .filter(|_| self.unclaimed.finished() == finished && self.driver.check().is_ok())
+        {
             let blocked = |driver: &Driver<'_>| {
                 goal.blocked(driver, (&self.sends, &self.receives), step.as_deref())
             };
@@ -116,11 +120,11 @@ impl<'env> Core<'env> {
         self.receives.advance(self.driver, &mut self.unclaimed);
     }
 
-    fn check_wildcards(&mut self) {
+    fn check_doubtful(&mut self) {
         let Some(Goal { awaited, .. }) = &self.goal else { return };
-        if self.receives.has_wildcards() && self.driver.is_flushed(self.driver.engine().rank()) {
+        if self.receives.has_doubtful() && self.driver.is_flushed(self.driver.engine().rank()) {
             let only_polls = matches!(awaited, Awaited::Polled(_));
-            self.receives.check_wildcards(self.driver, only_polls, |id| awaited.includes(id));
+            self.receives.check_doubtful(self.driver, only_polls, |id| awaited.includes(id));
             self.advance();
         }
     }

@@ -158,9 +158,10 @@ impl Rank<'_> {
         let members = &self.run.program.scopes[flaw.scope][self.rank];
         let next = members.iter().position(|&member| member == next).unwrap();
         match (&flaw.kind, place % 2) {
-            (FlawKind::WaitsInRing, 0) if flaw.step.is_multiple_of(2) => {
-                world.overlap(|ops| Ok(ops.recv::<u8>(next, UNSENT)).map(drop))
-            }
+            (FlawKind::WaitsInRing, 0) if flaw.step.is_multiple_of(2) => world.overlap(|ops| {
+                ops.recv::<u8>(next, UNSENT);
+                Ok(())
+            }),
             (FlawKind::WaitsInRing, 0) | (FlawKind::Floods, 1) => {
                 world.recv::<u8>(next, UNSENT).map(drop)
             }
