@@ -1,7 +1,7 @@
 //! Writes a timeline in Chrome's trace event format, which Perfetto opens.
 //!
-//! A rank is a process. Its calls are complete events (`X`) on thread 0, and its waits are pairs of
-//! `B` and `E` on thread 1. A message is a flow, from `s` in its send to `f` in its receive. Times
+//! A rank is a process. Its calls are complete events (`X`) on one thread, and its waits are pairs
+//! of `B` and `E` on another. A message is a flow, from `s` in its send to `f` in its receive. Times
 //! are in microseconds.
 
 use std::cmp::Ordering;
@@ -11,9 +11,6 @@ use super::Nanos;
 use super::job::{Job, Record};
 use super::timeline::Message;
 
-const CALLS: usize = 0;
-const WAITS: usize = 1;
-
 /// One end of a message: the rank's place in the job, and the index in its list.
 type End = (u32, u32);
 
@@ -22,7 +19,7 @@ pub(super) fn write(job: &Job, out: &mut dyn Write) -> io::Result<()> {
     let notes = Vec::from_iter(left_out.iter().map(|sentence| quoted(sentence))).join(",");
     write!(out, r#"{{"displayTimeUnit":"ns","otherData":{{"ranks":{},"#, job.size)?;
     write!(out, r#""left_out":[{notes}]}},"traceEvents":["#)?;
-    let mut events = Events { out, separator: "" };
+    let mut events = Events { out, separator: "", size: job.size };
     for (start, record) in &job.ranks {
         events.rank(*start, record)?;
     }
@@ -38,11 +35,18 @@ pub(super) fn write(job: &Job, out: &mut dyn Write) -> io::Result<()> {
 struct Events<'a> {
     out: &'a mut dyn Write,
     separator: &'static str,
+    size: usize,
 }
 
 impl Events<'_> {
     fn put(&mut self, fields: std::fmt::Arguments<'_>) -> io::Result<()> {
         write!(self.out, "{}\n{{{fields}}}", std::mem::replace(&mut self.separator, ","))
+    }
+
+    /// The `tid`s of a rank's calls and waits. Perfetto takes these to be unique in the job, and
+    /// unlike any `pid`, as they are on Linux.
+    fn threads(&self, rank: usize) -> [usize; 2] {
+        [0, 1].map(|thread| self.size + 2 * rank + thread)
     }
 
     fn metadata(&mut self, what: &str, pid: usize, tid: usize, args: &str) -> io::Result<()> {
@@ -52,11 +56,11 @@ impl Events<'_> {
     }
 
     fn rank(&mut self, start: f64, Record { profile, timeline, .. }: &Record) -> io::Result<()> {
-        let pid = profile.rank;
-        self.metadata("process_name", pid, CALLS, &format!(r#""name":"rank {pid}""#))?;
-        self.metadata("process_sort_index", pid, CALLS, &format!(r#""sort_index":{pid}"#))?;
-        self.metadata("thread_name", pid, CALLS, r#""name":"calls""#)?;
-        self.metadata("thread_name", pid, WAITS, r#""name":"waits""#)?;
+        let (pid, [calls, waits]) = (profile.rank, self.threads(profile.rank));
+        self.metadata("process_name", pid, calls, &format!(r#""name":"rank {pid}""#))?;
+        self.metadata("process_sort_index", pid, calls, &format!(r#""sort_index":{pid}"#))?;
+        self.metadata("thread_name", pid, calls, r#""name":"calls""#)?;
+        self.metadata("thread_name", pid, waits, r#""name":"waits""#)?;
 
         let names = profile.lines.iter().map(|line| (quoted(&line.call), quoted(&line.site)));
         let names = Vec::from_iter(names);
@@ -65,14 +69,14 @@ impl Events<'_> {
             let bytes = span.bytes;
             let (ts, dur) = (micros(start, span.start), micros(0.0, span.end - span.start));
             self.put(format_args!(
-                r#""name":{name},"cat":"call","ph":"X","ts":{ts:.3},"dur":{dur:.3},"pid":{pid},"tid":{CALLS},"args":{{"line":{site},"bytes":{bytes}}}"#
+                r#""name":{name},"cat":"call","ph":"X","ts":{ts:.3},"dur":{dur:.3},"pid":{pid},"tid":{calls},"args":{{"line":{site},"bytes":{bytes}}}"#
             ))?;
         }
         for wait in &timeline.waits.events {
             let (late, from, to) = (wait.late, micros(start, wait.start), micros(start, wait.end));
             for (phase, ts) in [("B", from), ("E", to)] {
                 self.put(format_args!(
-                    r#""name":"for rank {late}","cat":"wait","ph":"{phase}","ts":{ts:.3},"pid":{pid},"tid":{WAITS}"#
+                    r#""name":"for rank {late}","cat":"wait","ph":"{phase}","ts":{ts:.3},"pid":{pid},"tid":{waits}"#
                 ))?;
             }
         }
@@ -91,9 +95,9 @@ impl Events<'_> {
                 [(&sends, send, r#""s""#), (&receives, receive, r#""f","bp":"e""#)]
             {
                 let (start, pid, Message { at, tag, .. }) = side.get(end);
-                let ts = micros(start, at);
+                let (ts, [calls, _]) = (micros(start, at), self.threads(pid));
                 self.put(format_args!(
-                    r#""name":"tag {tag}","cat":"message","ph":{phase},"id":{id},"ts":{ts:.3},"pid":{pid},"tid":{CALLS}"#
+                    r#""name":"tag {tag}","cat":"message","ph":{phase},"id":{id},"ts":{ts:.3},"pid":{pid},"tid":{calls}"#
                 ))?;
             }
         }
