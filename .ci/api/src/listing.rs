@@ -108,10 +108,11 @@ fn name(item: &Item) -> &str {
     item.name.as_deref().unwrap_or_default()
 }
 
-/// Removes the modules in which types are defined, and the names of parameters.
+/// Removes the modules in which types are defined, the names of parameters, and private fields.
 struct Cleaner {
     type_path: Regex,
     parameter: Regex,
+    private_fields: Regex,
 }
 
 impl Cleaner {
@@ -119,6 +120,7 @@ impl Cleaner {
         let declaration = "pub (?:struct|enum|(?:unsafe )?trait|type|const|static|use) ";
         Ok(Self {
             type_path: Regex::new(&format!(r"({declaration})?\b(\w+)::(?:[a-z_]\w*::)*([A-Z])"))?,
+            private_fields: Regex::new(r"^(pub struct .*)\(_(?:, _)*\)$")?,
             parameter: Regex::new(r"(\(|, )[a-z_]\w*: ")?,
         })
     }
@@ -133,6 +135,7 @@ impl Cleaner {
                 format!("{}::{}", &path[2], &path[3])
             }
         });
+        let line = self.private_fields.replace(&line, "$1");
         self.parameter.replace_all(&line, "$1").into_owned()
     }
 }

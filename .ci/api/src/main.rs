@@ -47,6 +47,12 @@ fn merge(default: &BTreeSet<String>, all: &BTreeSet<String>) -> String {
 /// The lines that were lost and those that were added. A line may stop needing a feature.
 fn compare<'a>(released: &'a str, current: &'a str) -> (Vec<&'a str>, Vec<&'a str>) {
     let [old, new] = [released, current].map(|text| text.lines().collect::<BTreeSet<_>>());
-    let lost = old.difference(&new).filter(|line| !new.contains(line.trim_end_matches(GATED)));
+    // An item may come out from behind a feature, and an impl may lose its conditions.
+    let is_kept = |line: &str| {
+        let unconditional = line.split_once(" where ").filter(|_| line.starts_with("impl"));
+        new.contains(line.trim_end_matches(GATED))
+            || unconditional.is_some_and(|(rest, _)| new.contains(rest))
+    };
+    let lost = old.difference(&new).filter(|line| !is_kept(line));
     (lost.copied().collect(), new.difference(&old).copied().collect())
 }

@@ -47,6 +47,7 @@ fn additions_are_seen_and_break_nothing() {
     for (from, to, new) in [
         ("pub fn rank", "pub fn size(&self) {} pub fn rank", "size"),
         ("fn send(&self);", "fn send(&self); fn host(&self) {}", "host"),
+        ("pub fn run", "impl<T> Unpin for World<T> {} pub fn run", "Unpin for"),
         ("{ B }", "{ B, C }", "Open::C"),
         ("#[cfg(all_features)]", "", "extra"),
     ] {
@@ -63,6 +64,7 @@ fn what_programs_cannot_see_changes_nothing() {
     for (from, to) in [
         ("inner", "moved"),
         ("pub struct Sum;", "mod sum { pub struct Sum; } pub use sum::Sum;"),
+        ("(T, u8)", "(T, u8, u16)"),
         ("tag: u32", "label: u32"),
         (" fn close(&self) {} }", " }"),
         ("pub fn run", "impl Drop for Status { fn drop(&mut self) {} } pub fn run"),
