@@ -55,6 +55,10 @@ fn one_table_and_one_timeline_show_the_late_rank() {
         let verdict =
             table.lines().find(|line| line.contains("waiting was for rank 2")).expect(&table);
         assert!(verdict.contains(concat!("all_reduce at ", file!())), "{table}");
+        assert!(
+            table.contains("more than the others, between the start and all_reduce"),
+            "{table}"
+        );
         let row = table.lines().find(|line| line.starts_with(' ') && line.contains("all_reduce"));
         assert_eq!(row.unwrap().matches(" 64 B").count(), 2, "{table}");
 

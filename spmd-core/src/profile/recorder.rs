@@ -24,11 +24,14 @@ pub(crate) struct Recorder {
     size: usize,
     started: Instant,
     record: Record,
-    /// By the addresses of a call's location and name, the latter inverted for a wait. One text can have several addresses.
+    /// By the addresses of a call's location and name, the latter inverted for a wait. One text can
+    /// have several addresses.
     lines: FxHashMap<(usize, usize), LineId>,
     /// The latest call, and whether the program is still in it.
     span: Span,
     is_in_call: bool,
+    /// The line that the program was last in, and when.
+    last_call: Option<(u32, Nanos)>,
     blame: Blame,
     /// The rank that the current wait is for, once that is known.
     awaited: Option<usize>,
@@ -66,6 +69,7 @@ impl Recorder {
             lines: FxHashMap::default(),
             span: Span::zeroed(),
             is_in_call: false,
+            last_call: None,
             blame: Blame::new(rank, size),
             awaited: None,
             untimed: Vec::new(),
@@ -122,6 +126,11 @@ impl Recorder {
     #[inline]
     pub(crate) fn begin(&mut self, LineId(line): LineId, now: Instant) {
         let start = self.nanos(now);
+        let (previous, stretch) = self
+            .last_call
+            .map_or((None, start), |(line, end)| (Some(line), start.saturating_sub(end)));
+        self.record.profile.lines[line as usize].add_computing(stretch, previous);
+        self.last_call = Some((line, start));
         (self.span, self.is_in_call) =
             (Span { start, end: start, bytes: 0, line: line.into() }, true);
     }
@@ -139,6 +148,7 @@ impl Recorder {
         }
         let span = Span { end: self.nanos(now).max(self.span.start), ..self.span };
         let line = &mut self.record.profile.lines[span.line as usize];
+        self.last_call = Some((span.line as u32, span.end));
         line.calls += 1;
         line.time += span.end - span.start;
         if let Some(timeline) = self.timeline() {

@@ -35,8 +35,26 @@ pub(super) struct Line {
     pub(super) time: Nanos,
     /// The part of `time` in which nothing moved.
     pub(super) waiting: Nanos,
+    /// The time outside spmd that led up to these calls.
+    pub(super) computed: Nanos,
+    /// The line after which most of that time began, by Boyer and Moore's majority vote: its lead,
+    /// and its index. `None` stands for the start of the world.
+    pub(super) predecessor: (Nanos, Option<u32>),
     /// The waiting that is put down to each rank of the whole world.
     pub(super) waited_for: FxHashMap<u32, Nanos>,
+}
+
+impl Line {
+    /// The program has computed for that long, between the call at `previous` and one at this line.
+    #[inline]
+    pub(super) fn add_computing(&mut self, time: Nanos, previous: Option<u32>) {
+        self.computed += time;
+        self.predecessor = match self.predecessor {
+            (lead, leader) if leader == previous => (lead + time, leader),
+            (lead, leader) if lead > time => (lead - time, leader),
+            (lead, _) => (time - lead, previous),
+        };
+    }
 }
 
 impl Profile {
@@ -67,7 +85,7 @@ impl Profile {
             late.truncate(LATE_RANKS);
             out.text(&line.call, MAX_SITE).text(&line.site, MAX_SITE);
             out.put([line.calls, line.sent_bytes, line.received_bytes, line.time, line.waiting]);
-            out.list(&late);
+            out.put(line.computed).put(line.predecessor.1.unwrap_or(u32::MAX)).list(&late);
         }
     }
 
@@ -76,9 +94,21 @@ impl Profile {
         let line = |input: &mut Reader<'_>| {
             let (call, site) = (input.text(MAX_SITE)?, input.text(MAX_SITE)?);
             let [calls, sent_bytes, received_bytes, time, waiting] = input.get::<[u64; 5]>()?;
+            let (computed, predecessor) = (input.get()?, (0, Some(input.get()?)));
             let late = |[time, rank]: [u64; 2]| (rank < size as u64).then_some((rank as u32, time));
             let waited_for = input.list()?.into_iter().map(late).collect::<Option<_>>()?;
-            Some(Line { call, site, calls, sent_bytes, received_bytes, time, waiting, waited_for })
+            Some(Line {
+                call,
+                site,
+                calls,
+                sent_bytes,
+                received_bytes,
+                time,
+                waiting,
+                computed,
+                predecessor,
+                waited_for,
+            })
         };
         let lines = (0..input.get::<u64>()?).map(|_| line(input)).collect::<Option<_>>()?;
         Some(Self { rank, elapsed, lines })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::summary::Profile;
+use super::summary::{Line, Profile};
 use super::units::{bytes, count, percent, time};
 use crate::wire::codec::escape;
 
@@ -144,6 +144,7 @@ pub(super) fn of(whose: &str, profiles: &[&Profile]) -> String {
         percent(totals.waiting(), sum(elapsed)),
     );
     text += &(totals.verdict() + "\n");
+    text += &totals.late.first().and_then(|late| slow_stretch(late, profiles)).unwrap_or_default();
     if !totals.lines.is_empty() {
         let summed = if profiles.len() > 1 { ", summed over the ranks" } else { "" };
         text += &format!("\nThe costliest lines{summed}:\n{}", totals.costliest_lines());
@@ -152,6 +153,30 @@ pub(super) fn of(whose: &str, profiles: &[&Profile]) -> String {
         text += &format!("\nThe ranks that were waited for:\n{}", totals.late_ranks(profiles));
     }
     text
+}
+
+/// A sentence that says between which calls a late rank computed most beyond what the others did,
+/// if that explains a good part of the waiting for it.
+fn slow_stretch(late: &Late, profiles: &[&Profile]) -> Option<String> {
+    let slow = profiles.iter().find(|profile| profile.rank == late.rank)?;
+    let mut others = BTreeMap::<_, f64>::new();
+    for line in profiles.iter().filter(|it| it.rank != late.rank).flat_map(|it| &it.lines) {
+        *others.entry((&line.site, &line.call)).or_default() += line.computed as f64;
+    }
+    let peers = (profiles.len() - 1).max(1) as f64;
+    let usual = |line: &Line| others.get(&(&line.site, &line.call)).map_or(0.0, |sum| sum / peers);
+    let excess = |line: &Line| line.computed as f64 - usual(line);
+    let line = slow.lines.iter().max_by(|a, b| excess(a).total_cmp(&excess(b)))?;
+    let name = |line: &Line| escape(&format!("{} at {}", line.call, line.site));
+    let previous = line.predecessor.1.and_then(|index| slow.lines.get(index as usize));
+    (4.0 * excess(line) * peers > late.waited).then(|| {
+        format!(
+            "It computed {} more than the others, between {} and {}.\n",
+            time(excess(line)),
+            previous.map_or("the start".into(), name),
+            name(line),
+        )
+    })
 }
 
 fn elapsed(profile: &Profile) -> f64 {

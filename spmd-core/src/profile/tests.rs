@@ -69,6 +69,7 @@ fn the_table_names_the_late_rank_and_the_line() {
     let expected = format!(
         "spmd profile of 2 ranks, over 100 ms: 42% of the time in calls, 42% waiting.
 Most waiting was for rank 1: 81.0 ms (100%), above all in recv at {site}.
+It computed 92.4 ms more than the others, between send at {site} and send at {site}.
 
 The costliest lines, summed over the ranks:
      Time  Waiting  Calls   Sent  Received       Most for  Line
