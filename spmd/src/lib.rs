@@ -65,6 +65,8 @@ mod manual {
     mod testing {}
     #[doc = include_str!("../../docs/recipes.md")]
     mod recipes {}
+    #[doc = include_str!("../../docs/recovery.md")]
+    mod recovery {}
     #[doc = include_str!("../../docs/guarantees.md")]
     mod guarantees {}
     #[doc = include_str!("../../docs/profiling.md")]

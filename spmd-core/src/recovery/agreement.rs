@@ -227,3 +227,96 @@ impl Agreement {
         outbox.extend(peers.map(|&peer| (peer, note.clone())));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    /// Agreements whose notes arrive, and whose links end, in an order drawn from a seed.
+    struct Run {
+        ranks: Vec<Agreement>,
+        verdicts: Vec<Option<Verdict>>,
+        /// By sender and receiver. `None` is the end of the link, and nothing is read after it.
+        links: BTreeMap<(usize, usize), VecDeque<Option<Note>>>,
+    }
+
+    impl Run {
+        fn new(size: usize) -> Self {
+            let pairs = (0..size).flat_map(|a| (0..size).map(move |b| (a, b)));
+            Self {
+                ranks: (0..size).map(|rank| Agreement::new(rank, (0..size).collect())).collect(),
+                verdicts: (0..size).map(|_| None).collect(),
+                links: pairs.filter(|(a, b)| a != b).map(|pair| (pair, VecDeque::new())).collect(),
+            }
+        }
+
+        fn cut(&mut self, a: usize, b: usize) {
+            for pair in [(a, b), (b, a)] {
+                self.links.entry(pair).and_modify(|link| *link = [None].into());
+            }
+        }
+
+        fn deliver(&mut self, from: usize, to: usize) {
+            match self.links.get_mut(&(from, to)).and_then(VecDeque::pop_front) {
+                Some(Some(note)) => self.ranks[to].receive(from, note).unwrap(),
+                Some(None) => {
+                    self.links.remove(&(from, to));
+                    self.ranks[to].link_ended(from);
+                }
+                None => {}
+            }
+        }
+
+        fn advance(&mut self, rank: usize) {
+            if self.verdicts[rank].is_some() {
+                return;
+            }
+            let mut outbox = Outbox::new();
+            let verdict = self.ranks[rank].advance(&mut outbox);
+            let last = match &verdict {
+                Verdict::Awaits(_) => None,
+                Verdict::Decided(survivors) => Some(Note::Decided(survivors.clone())),
+                Verdict::NoQuorum => Some(Note::Withdrawn),
+            };
+            if let Some(note) = last {
+                self.ranks[rank].tell_all(&note, &mut outbox);
+                self.verdicts[rank] = Some(verdict);
+            }
+            for (to, note) in outbox {
+                self.links.entry((rank, to)).and_modify(|link| link.push_back(Some(note)));
+            }
+        }
+    }
+
+    #[test]
+    fn all_end_and_none_decide_differently_whenever_links_are_cut() {
+        for seed in 0..10_000 {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let (size, calm) = (rng.usize(3..=5), rng.usize(20..200));
+            let mut run = Run::new(size);
+            for turn in 0.. {
+                let (a, b) = (rng.usize(..size), rng.usize(..size));
+                if rng.usize(..calm) == 0 && turn < 500 {
+                    run.cut(a, b);
+                }
+                run.deliver(a, b);
+                let was_undecided = run.verdicts[b].is_none();
+                run.advance(b);
+                // The worst moment to lose a rank is when only it knows the decision.
+                if was_undecided && run.verdicts[b].is_some() && rng.bool() {
+                    (0..size).for_each(|peer| run.cut(b, peer));
+                }
+                if run.verdicts.iter().all(Option::is_some) {
+                    break;
+                }
+                assert!(turn < 20_000, "seed {seed} does not end");
+            }
+            let mut decisions = Vec::from_iter(run.verdicts.into_iter().flatten());
+            decisions.retain(|verdict| *verdict != Verdict::NoQuorum);
+            decisions.dedup();
+            assert!(decisions.len() <= 1, "seed {seed} decides {decisions:?}");
+        }
+    }
+}

@@ -169,6 +169,12 @@ impl Membership {
         let note = Note::decode(bytes, self.members());
         let is_last = matches!(note, Some(Note::Resigned | Note::Withdrawn));
         let is_decision = matches!(note, Some(Note::Decided(_)));
+        // These are few, so a peer cannot put off a timeout for ever.
+        let is_step = match self.links[from] {
+            Link::Current => !is_last,
+            Link::Behind => is_decision,
+            _ => false,
+        };
         let is_lawful = match (&self.links[from], note) {
             (Link::Current, note) => {
                 note.and_then(|note| self.agreement.receive(from, note)).is_some()
@@ -183,7 +189,7 @@ impl Membership {
             let was_behind = self.links[from] == Link::Behind;
             self.links[from] = if was_behind { Link::Current } else { Link::Ahead };
         }
-        self.moves += u64::from(!is_last);
+        self.moves += u64::from(is_step);
         is_last
     }
 

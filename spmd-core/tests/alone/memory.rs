@@ -67,6 +67,40 @@ fn scratch_memory_does_not_grow_with_the_buffer() {
 }
 
 #[test]
+fn recoveries_leave_nothing_behind() {
+    const SIZE: usize = 32;
+    // What the last rank holds when all the others have gone, `at_once` at a time.
+    let held = |at_once: usize| {
+        let live = |mem| -> Result<_> {
+            let mut world = World::new(mem, Options::default().recoverable(true))?;
+            while world.size() > 1 {
+                if world.rank() < at_once {
+                    world.abort("next");
+                    return Ok(None);
+                }
+                // Its receiver never takes it.
+                let _ = world.send(world.size() - 1, 0, &[0u8; 20_000]);
+                world.barrier().unwrap_err();
+                world.recover()?;
+            }
+            Ok(Some(world))
+        };
+        let last = std::thread::scope(|scope| {
+            let spawn = |mem| scope.spawn(move || live(mem).unwrap());
+            let ranks = Vec::from_iter(spmd_mem::connect(SIZE).unwrap().into_iter().map(spawn));
+            ranks.into_iter().fold(None, |_, rank| rank.join().unwrap())
+        });
+        let before = PeakAlloc.current_usage();
+        drop(last.unwrap());
+        before - PeakAlloc.current_usage()
+    };
+    alone(|| {
+        let (once, often) = (held(SIZE - 1), held(1));
+        assert!(often < once + MIB / 8, "{often} bytes after many recoveries, {once} after one");
+    });
+}
+
+#[test]
 fn small_calls_allocate_nothing_once_warm() {
     fn round(world: &mut World<Awake>) -> Result<()> {
         let (next, previous) = ((world.rank() + 1) % 3, (world.rank() + 2) % 3);

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod forge;
+mod recovery;
 mod script;
 
 use std::sync::atomic::Ordering;

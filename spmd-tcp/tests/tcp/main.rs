@@ -10,6 +10,8 @@ mod joining;
 mod leaving;
 mod malformed;
 #[cfg(target_os = "linux")]
+mod recovery;
+#[cfg(target_os = "linux")]
 mod resources;
 mod settings;
 #[cfg(target_os = "linux")]

@@ -4,6 +4,7 @@
 
 mod broken;
 mod channel;
+mod recovery;
 mod ring;
 #[cfg(unix)]
 mod socket;
