@@ -139,7 +139,13 @@ fn keep_going_outlasts_a_rank_that_fails_and_shows_its_error() {
 
 #[test]
 fn keep_going_ends_a_frozen_rank_when_the_survivors_have_finished() {
-    let freezing = outliving(&[2], || Ok(kill_process(getpid(), Signal::STOP)?));
+    let freezing = outliving(&[2], || {
+        kill_process(getpid(), Signal::STOP)?;
+        // Another thread may be the one to take the signal, and this one runs on until it has.
+        loop {
+            thread::park();
+        }
+    });
     let mut launcher = spmd_run(3);
     launcher.args(["--keep-going", "--grace", "0"]).args(freezing).env("SPMD_LIVENESS", "2s");
     let run = finish(&mut launcher);
