@@ -126,8 +126,8 @@ fn a_star_cannot_go_on_without_rank_0() {
 fn only_one_side_of_a_partition_goes_on() {
     let program = Program::new(work_and_recover);
     // Each rank's host, the hosts that host 1 is cut off from, and the ranks that go on.
-    let cases: [(Setup, &[usize], &[usize], &[usize]); 4] = [
-        (Plain(Mesh), &[1, 1, 0, 2, 2], &[0, 2], &[2, 3, 4]),
+    let cases = [
+        (Plain(Mesh), &[1, 1, 0, 2, 2][..], &[0, 2][..], &[2, 3, 4][..]),
         (Shared, &[1, 0, 0, 1], &[0], &[0, 3]),
         (Plain(Star), &[0, 1, 2], &[0, 2], &[0, 2]),
         // One link is cut, and both its ends still reach the third rank.
