@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 
-use crate::hosts::Hosts;
+use crate::placement::Placement;
 use crate::wire::{MAX_RANKS, WHOLE_WORLD};
 
 /// A group's id is a serial number above its first member, which takes these bits.
@@ -32,7 +32,7 @@ struct Members {
     /// How many collectives this rank has begun here, and finished. One thread at a time uses them.
     begun: AtomicU64,
     finished: AtomicU64,
-    hosts: OnceLock<Option<Hosts>>,
+    placement: OnceLock<Placement>,
 }
 
 /// The groups that one rank is in, and that its program still holds.
@@ -103,8 +103,8 @@ impl Group {
     }
 
     #[inline]
-    pub(crate) fn hosts(&self) -> &OnceLock<Option<Hosts>> {
-        &self.0.hosts
+    pub(crate) fn placement(&self) -> &OnceLock<Placement> {
+        &self.0.placement
     }
 
     /// As if that many more collectives had been made.
@@ -115,8 +115,8 @@ impl Group {
     }
 
     fn new(id: u64, rank: usize, size: usize, ranks: Vec<usize>, split_at: SplitAt) -> Self {
-        let (begun, finished, hosts) = Default::default();
-        Self(Arc::new(Members { id, rank, size, ranks, split_at, begun, finished, hosts }))
+        let (begun, finished, placement) = Default::default();
+        Self(Arc::new(Members { id, rank, size, ranks, split_at, begun, finished, placement }))
     }
 }
 

@@ -19,6 +19,7 @@ mod hosts;
 mod launch;
 pub mod op;
 mod options;
+mod placement;
 mod profile;
 mod proto;
 mod recovery;

@@ -58,6 +58,8 @@ impl Writer {
             draft.control.continued = !rest.is_empty();
             self.publish(&draft, own);
             published();
+            // The reader will spin on the next cell, but has no use yet for the one after it.
+            own.prefetch(self.ring.cell(self.written + 1));
             if rest.is_empty() || !self.has_cells(1, own, pool) {
                 break;
             }

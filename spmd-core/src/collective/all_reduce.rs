@@ -30,6 +30,9 @@ impl<X: Exchange> Context<'_, X> {
         buffer: &mut [u8],
         scratch: &mut Scratch,
     ) -> Result<()> {
+        if self.fits_hub(buffer.len()) && self.is_crowded().await? {
+            return self.through_hub(buffer, scratch).await;
+        }
         let is_even = self.size.is_power_of_two();
         if buffer.len() <= SHORT || !is_even && self.is_short(buffer.len()) {
             return self

@@ -11,6 +11,7 @@ use crate::driver::{Awaited, BATCH, Incoming, Outgoing, Target};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::hosts::Hosts;
+use crate::placement::Placement;
 use crate::proto::{Append, Call, Combine, Length, Side};
 
 pub(crate) struct Context<'a, X> {
@@ -75,14 +76,27 @@ impl<'a, X: Exchange> Context<'a, X> {
         })
     }
 
-    /// Where the group's ranks are, if an algorithm can gain by that.
+    /// The group's hosts, if an algorithm can gain by them.
     #[inline]
     pub(super) async fn hosts(&mut self) -> Result<Option<&'a Hosts>> {
-        let known = self.ranks.group.hosts();
+        Ok(match self.placement().await? {
+            Some(Placement::Hosts(hosts)) => Some(hosts),
+            _ => None,
+        })
+    }
+
+    #[inline]
+    pub(super) async fn is_crowded(&mut self) -> Result<bool> {
+        Ok(self.size > 2 && matches!(self.placement().await?, Some(Placement::Crowded)))
+    }
+
+    #[inline]
+    async fn placement(&mut self) -> Result<Option<&'a Placement>> {
+        let known = self.ranks.group.placement();
         if self.size > 2 && known.get().is_none() {
-            self.wait_for(Awaited::Hosts).await?;
+            self.wait_for(Awaited::Places).await?;
         }
-        Ok(known.get().and_then(Option::as_ref))
+        Ok(known.get())
     }
 
     #[inline]

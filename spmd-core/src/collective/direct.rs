@@ -15,7 +15,7 @@ use crate::wire::{SEGMENT, WINDOW};
 /// The longest buffer for which saving steps beats moving fewer bytes, among a few ranks.
 pub(super) const SHORT: usize = 16 << 10;
 /// Scratch memory for all ranks' copies of one share, until shares get too narrow.
-const TABLE: usize = 2 << 20;
+pub(super) const TABLE: usize = 2 << 20;
 const NARROWEST: usize = 4 << 10;
 
 impl<X: Exchange> Context<'_, X> {

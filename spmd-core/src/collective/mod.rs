@@ -20,6 +20,7 @@ mod direct;
 mod exact_sum;
 mod exchange;
 mod gather;
+mod hub;
 mod parts;
 mod reduce;
 mod scan;

@@ -11,8 +11,8 @@ use crate::wire::Signature;
 pub(crate) enum Awaited {
     /// That rank's `Hello`. A sender obeys the receiver's limits, so it has to hear of them first.
     Limits(usize),
-    /// Every member's `Hello`, after which the group knows its hosts.
-    Hosts,
+    /// Every member's `Hello`, after which the group knows its placement.
+    Places,
     /// The `Pong` for every `Ping`.
     Receipts,
 }
@@ -50,10 +50,10 @@ impl<'a> Gate<'a> {
         let is_starting = |&peer: &usize| engine.peers().is_starting(peer);
         match self.awaited {
             Awaited::Limits(peer) => Some(peer).filter(is_starting),
-            Awaited::Hosts if engine.peers().knows_hosts() => {
+            Awaited::Places if engine.peers().learns_places() => {
                 self.group.world_ranks().find(is_starting)
             }
-            Awaited::Hosts => None,
+            Awaited::Places => None,
             Awaited::Receipts => engine.missing_receipts().first().copied(),
         }
     }
@@ -73,8 +73,8 @@ impl Work for Gate<'_> {
     #[inline]
     fn advance(&mut self, driver: &mut Driver<'_>) -> bool {
         let open = self.missing(driver.engine()).is_none();
-        if let (true, Awaited::Hosts) = (open, self.awaited) {
-            self.group.hosts().get_or_init(|| driver.engine().hosts_of(self.group));
+        if let (true, Awaited::Places) = (open, self.awaited) {
+            self.group.placement().get_or_init(|| driver.engine().placement_of(self.group));
         }
         open
     }
@@ -84,7 +84,7 @@ impl Work for Gate<'_> {
         self.missing(driver.engine()).into_iter().for_each(|peer| blocked.on(peer));
         match self.awaited {
             Awaited::Receipts => blocked.on_collective(&self.call.signature, self.group),
-            Awaited::Limits(_) | Awaited::Hosts => blocked.transient(),
+            Awaited::Limits(_) | Awaited::Places => blocked.transient(),
         }
         blocked
     }

@@ -8,6 +8,7 @@ use super::recovering::Recovery;
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::options::Options;
+use crate::placement::{Cores, Place};
 use crate::proto::{Arrivals, Blocked, Call, Deadlines, Engine, OpId, Posted, SendOp, Start};
 use crate::recovery::{Membership, Ranks, Sieve};
 use crate::transport::{Decoder, FOREVER, Frame, Inbox, Loans, Packet, Transport};
@@ -42,10 +43,10 @@ enum Presence {
 pub(crate) type Driver<'t> = DriverOf<dyn Transport + 't>;
 
 impl<T: Transport> DriverOf<T> {
-    pub(crate) fn new(transport: T, options: &Options, start: Start) -> Self {
+    pub(crate) fn new(transport: T, options: &Options, start: Start, cores: Option<Cores>) -> Self {
         let hello = Hello {
             limits: options.limits(),
-            host: transport.host(),
+            place: Place { host: transport.host(), cores },
             recoverable: options.is_recoverable(),
         };
         let recovery = hello.recoverable.then(|| {

@@ -18,7 +18,7 @@ use super::stall::{Advice, Blocked, Deadlines, Situation, Stall, Watch};
 use super::wording::{self, Wording};
 use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::group::{Group, Groups};
-use crate::hosts::Hosts;
+use crate::placement::Placement;
 use crate::profile::Recorder;
 use crate::transport::Payload;
 use crate::wire::codec::escape;
@@ -58,7 +58,7 @@ impl Engine {
             rank,
             size,
             lifecycle: Lifecycle::default(),
-            peers: Peers::new(rank, size, hello.host, start),
+            peers: Peers::new(rank, size, hello.place, start),
             groups: Groups::new(rank, size),
             sender: Sender::new(size, hello.limits),
             matcher: Matcher::new(rank, size, hello.limits),
@@ -461,7 +461,7 @@ impl Engine {
             Kind::Drained => self.matcher.drained(from),
             Kind::Hello => {
                 let hello = Hello::decode(bytes).ok_or_else(malformed)?;
-                self.peers.greeted(from, hello.host);
+                self.peers.greeted(from, hello.place);
                 self.sender.set_limits(from, hello.limits);
             }
             Kind::Site => self.sites.learn(from, bytes).ok_or_else(malformed)?,
@@ -523,8 +523,8 @@ impl Engine {
     }
 
     /// The hosts of a group whose ranks have all greeted.
-    pub(crate) fn hosts_of(&self, group: &Group) -> Option<Hosts> {
-        Hosts::of(group.world_ranks().map(|rank| self.peers.host(rank)))
+    pub(crate) fn placement_of(&self, group: &Group) -> Placement {
+        Placement::of(group.world_ranks().map(|rank| self.peers.place(rank)))
     }
 
     /// Looks through all that is held for a frame of a collective that this rank made differently.

@@ -2,12 +2,14 @@
 
 use crate::error::{Error, Result};
 use crate::group::Group;
+use crate::placement::Place;
 use crate::wire::{Header, Kind, VERSION};
 
 pub(crate) struct Peers {
     states: Vec<PeerState>,
-    /// By rank. It stays empty where this rank does not know its own host.
-    hosts: Vec<Option<u64>>,
+    own_place: Place,
+    /// By rank. It is empty where all have the same, or this rank does not know its own host.
+    places: Vec<Place>,
     departures: usize,
 }
 
@@ -24,7 +26,7 @@ enum PeerState {
 pub(crate) enum Start {
     /// Nothing, so it greets them.
     Apart,
-    /// They have its options and its host, and know so. That saves `size²` greetings.
+    /// They have its options and its place, and know so. That saves `size²` greetings.
     Together,
 }
 
@@ -32,12 +34,12 @@ pub(crate) enum Start {
 pub(super) struct PerPeer<T>(Vec<Option<Box<T>>>);
 
 impl Peers {
-    pub(super) fn new(rank: usize, size: usize, host: Option<u64>, start: Start) -> Self {
+    pub(super) fn new(rank: usize, size: usize, own_place: Place, start: Start) -> Self {
         let apart = start == Start::Apart;
         let mut states = vec![if apart { PeerState::Starting } else { PeerState::Present }; size];
         states[rank] = PeerState::Present;
-        let hosts = vec![host; if apart && host.is_some() { size } else { 0 }];
-        Self { states, hosts, departures: 0 }
+        let places = vec![own_place; if apart && own_place.host.is_some() { size } else { 0 }];
+        Self { states, own_place, places, departures: 0 }
     }
 
     #[inline]
@@ -74,17 +76,17 @@ impl Peers {
         all.then(|| others.next())
     }
 
-    pub(crate) fn knows_hosts(&self) -> bool {
-        !self.hosts.is_empty()
+    pub(crate) fn learns_places(&self) -> bool {
+        !self.places.is_empty()
     }
 
-    pub(super) fn host(&self, rank: usize) -> Option<u64> {
-        *self.hosts.get(rank)?
+    pub(super) fn place(&self, rank: usize) -> Place {
+        *self.places.get(rank).unwrap_or(&self.own_place)
     }
 
-    pub(super) fn greeted(&mut self, rank: usize, host: Option<u64>) {
+    pub(super) fn greeted(&mut self, rank: usize, place: Place) {
         self.states[rank] = PeerState::Present;
-        self.hosts.get_mut(rank).into_iter().for_each(|place| *place = host);
+        self.places.get_mut(rank).into_iter().for_each(|known| *known = place);
     }
 
     pub(super) fn left(&mut self, rank: usize) {
@@ -140,7 +142,8 @@ mod tests {
 
     #[test]
     fn a_peer_greets_once_and_sends_only_a_failure_after_its_goodbye() {
-        let mut peers = Peers::new(0, 2, None, Start::Apart);
+        let place = Place { host: None, cores: None };
+        let mut peers = Peers::new(0, 2, place, Start::Apart);
         let accepted = |peers: &Peers| {
             let mut hello = Header::new(Kind::Hello);
             hello.total = VERSION.into();
@@ -148,7 +151,7 @@ mod tests {
             frames.map(|header| peers.expect(1, &header).is_ok())
         };
         assert_eq!(accepted(&peers), [true, false, true]);
-        peers.greeted(1, None);
+        peers.greeted(1, place);
         assert_eq!(accepted(&peers), [false, true, true]);
         peers.left(1);
         assert_eq!(accepted(&peers), [false, false, true]);

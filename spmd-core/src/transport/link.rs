@@ -50,8 +50,9 @@ pub trait Transport: Send {
         self.flushed(dest)
     }
 
-    /// A number that the ranks of this rank's machine share, and that no other rank has. Long
-    /// collectives use it to send less between machines. `None` says that it is not known.
+    /// A number that the ranks of this rank's machine share, and that no other rank has. Collectives
+    /// use it to send less between machines, and to find ranks that share cores. `None` says that it
+    /// is not known.
     fn host(&self) -> Option<u64> {
         None
     }

@@ -10,6 +10,7 @@ use super::codec::{Reader, Writer};
 use super::header::Limits;
 use super::signature::Signature;
 use crate::error::{Error, ErrorKind};
+use crate::placement::Place;
 
 /// The longest source location.
 pub(crate) const MAX_SITE: usize = 400;
@@ -44,7 +45,7 @@ const KINDS: [ErrorKind; 12] = {
 #[derive(Clone, Copy)]
 pub(crate) struct Hello {
     pub(crate) limits: Limits,
-    pub(crate) host: Option<u64>,
+    pub(crate) place: Place,
     pub(crate) recoverable: bool,
 }
 
@@ -118,14 +119,16 @@ pub(crate) fn max_control(size: usize) -> usize {
 impl Hello {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();
-        out.put(self.limits).list(self.host.as_slice()).put(u8::from(self.recoverable));
+        out.put(self.limits).list(self.place.host.as_slice()).list(self.place.cores.as_slice());
+        out.put(u8::from(self.recoverable));
         out.into_bytes()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut input = Reader::new(bytes);
-        let (limits, host) = (input.get()?, input.list()?.pop());
-        Some(Self { limits, host, recoverable: input.get::<u8>()? != 0 })
+        let limits = input.get()?;
+        let place = Place { host: input.list()?.pop(), cores: input.list()?.pop() };
+        Some(Self { limits, place, recoverable: input.get::<u8>()? != 0 })
             .filter(|_| input.is_empty())
     }
 }

@@ -17,7 +17,7 @@ pub(crate) use header::{Credit, FRAME_COST, HEADER, Header, Kind, Limits, SEGMEN
 pub(crate) use signature::{Collective, Element, Flow, Signature, WHOLE_WORLD};
 
 /// Travels in the first frame, and in the handshake of `spmd-tcp`.
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 /// Ranks travel as `u32`, and a report, which may list every rank, must fit one frame.
 pub(crate) const MAX_RANKS: usize = 1 << 20;

@@ -4,11 +4,30 @@ mod cgroup;
 mod cores;
 mod identity;
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::World;
 use crate::error::Result;
 use crate::group::Group;
+use crate::placement::Cores;
+use crate::proto::Start;
 use crate::transport::Transport;
 use cores::Allowance;
+
+/// The cores of a rank that starts on this thread, or on one that it spawns.
+pub(crate) fn cores_of(transport: &dyn Transport, start: Start) -> Option<Cores> {
+    match (transport.host(), start) {
+        // A simulation is the same on every machine.
+        (host, _) if transport.is_simulated() => host.map(|_| Cores { id: 0, count: 1 }),
+        (None, Start::Apart) => None,
+        _ => {
+            let cores = cores::allowed();
+            Some(Cores { id: FxBuildHasher.hash_one(&cores), count: cores.len() as u64 })
+        }
+    }
+}
 
 impl<T: Transport> World<T> {
     /// Collective. The group of the ranks on this machine, in their present order.

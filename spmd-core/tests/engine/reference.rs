@@ -180,12 +180,17 @@ impl<E: Pod, F: Fn(E, E) -> E> Inputs<E, F> {
 }
 
 /// Runs `body` at each size, with the same generator on every rank. At one size it runs in a group
-/// whose order is not the world's.
+/// whose order is not the world's. Launched ranks know when they are a crowd on this machine's
+/// cores, and those from `run_owned` never do, so the larger sizes run both ways.
 fn each_size(body: impl Fn(&mut World, &mut Rng) -> Result<()> + Sync) {
     let seed = std::env::var("SPMD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     for size in (1..=13).chain([16, 17, 21, 37]) {
+        let rng = || Rng::with_seed(seed * 100 + size as u64);
+        if size >= 8 {
+            run_owned(&vec![defaults(); size], |mut world| body(&mut world, &mut rng()));
+        }
         let outcome = try_run(size, defaults(), |world| {
-            let mut rng = Rng::with_seed(seed * 100 + size as u64);
+            let mut rng = rng();
             body(world, &mut rng)?;
             if size == 7 {
                 let group =

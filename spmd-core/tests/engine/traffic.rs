@@ -1,4 +1,5 @@
-//! Counts each rank's frames and bytes, so that no collective comes to funnel through one rank.
+//! Counts each rank's frames and bytes, so that no collective comes to funnel through one rank
+//! while the others have cores to work on.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use spmd_core::transport::{Frame, Inbox};
 use spmd_core::{Result, Transport};
 use spmd_mem::Mem;
 
-use crate::support::{KIB, MIB, defaults};
+use crate::support::{KIB, MIB, defaults, side_by_side};
 use crate::watchdog::watched;
 
 type World<'a> = spmd_core::World<Counted<'a>>;
@@ -52,6 +53,21 @@ fn a_short_collective_takes_a_logarithmic_number_of_frames() {
 }
 
 #[test]
+fn ranks_that_share_a_core_send_one_frame_each_in_a_barrier_and_a_short_all_reduce() {
+    let calls: [Call; 2] = [|world, _| world.barrier(), CALLS[2].1];
+    for (size, call) in [4, 37].into_iter().flat_map(|size| calls.map(|call| (size, call))) {
+        let loads: Vec<_> = (0..size).map(|_| Load::default()).collect();
+        let rank = |inner| {
+            let counted = Counted { inner, loads: &loads, on_one_core: true };
+            call(&mut World::new(counted, defaults()).unwrap(), &mut [0; 64]).unwrap();
+        };
+        watched(|| side_by_side(spmd_mem::connect(size).unwrap(), rank));
+        let sent = Vec::from_iter(loads.iter().map(|load| load.sent[0].load(Relaxed)));
+        assert_eq!(sent, [vec![size - 1], vec![1; size - 1]].concat());
+    }
+}
+
+#[test]
 fn a_long_collective_moves_little_more_than_it_must() {
     for size in [3, 8, 13] {
         for (name, call, buffers) in CALLS {
@@ -83,6 +99,8 @@ fn one_long_part_among_short_ones_leaves_its_owner_once() {
 struct Counted<'a> {
     inner: Mem,
     loads: &'a [Load],
+    /// As on a simulated host. Otherwise each rank has a host of its own.
+    on_one_core: bool,
 }
 
 /// Frames and bytes, sent and received.
@@ -99,6 +117,14 @@ impl Transport for Counted<'_> {
 
     fn size(&self) -> usize {
         self.inner.size()
+    }
+
+    fn host(&self) -> Option<u64> {
+        Some(if self.on_one_core { 0 } else { self.rank() as u64 })
+    }
+
+    fn is_simulated(&self) -> bool {
+        self.on_one_core
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
@@ -124,8 +150,11 @@ fn block(world: &World<'_>, data: &[u8]) -> Vec<u8> {
 /// The most frames, and the most bytes, that any rank sends or receives in the call.
 fn busiest(size: usize, len: usize, call: Call) -> [usize; 2] {
     let loads: Vec<_> = (0..size).map(|_| Load::default()).collect();
-    let counted =
-        spmd_mem::connect(size).unwrap().into_iter().map(|inner| Counted { inner, loads: &loads });
+    let counted = spmd_mem::connect(size).unwrap().into_iter().map(|inner| Counted {
+        inner,
+        loads: &loads,
+        on_one_core: false,
+    });
     watched(|| {
         spmd_core::launch(counted.collect(), defaults(), |w| Ok(call(w, &mut vec![0; len])?))
     })

@@ -95,8 +95,8 @@ impl Signature {
 /// A peer's first frame: its `max_message`, `max_pending` and `max_pending_bytes`.
 pub(crate) fn hello(limits: [u64; 3]) -> Vec<u8> {
     let header = Header { total: spmd_core::transport::WIRE_VERSION.into(), ..Header::new(HELLO) };
-    let no_host_or_recovery = [0; 5];
-    header.frame(&[limits.map(u64::to_ne_bytes).as_flattened(), &no_host_or_recovery].concat())
+    let no_place_or_recovery = [0; 9];
+    header.frame(&[limits.map(u64::to_ne_bytes).as_flattened(), &no_place_or_recovery].concat())
 }
 
 /// `kind` is a place in `ErrorKind`, and `u32::MAX` is no culprit.

@@ -33,6 +33,8 @@ impl Segment {
         &self.words
     }
 
+    pub(crate) fn prefetch(&self, _: usize) {}
+
     pub(crate) fn read(&self, offset: usize, len: usize, reader: impl FnOnce(&[u8])) -> Option<()> {
         let lines = &self.lines[offset / LINE..][..len.div_ceil(LINE)];
         // SAFETY: Loom panics instead of running the closure if the access would be a race.

@@ -18,8 +18,7 @@ pub(super) struct Allowance {
 
 impl Allowance {
     pub(super) fn of_this_thread(kernel: u64) -> Self {
-        let unbound = || (0..thread::available_parallelism().map_or(1, usize::from)).collect();
-        Self { kernel, limits: cgroup::limits(), cores: affinity().unwrap_or_else(unbound) }
+        Self { kernel, limits: cgroup::limits(), cores: allowed() }
     }
 
     /// The kernel, the number of limits, their cgroups, and then one bit for each core.
@@ -53,6 +52,12 @@ impl Allowance {
         // The margin keeps a sum such as twelve sixths from being rounded down to 1.
         ((share + 1e-6) as usize).max(1)
     }
+}
+
+/// The numbers of the cores that this thread may run on, in rising order.
+pub(super) fn allowed() -> Vec<usize> {
+    affinity()
+        .unwrap_or_else(|| (0..thread::available_parallelism().map_or(1, usize::from)).collect())
 }
 
 /// The cores that Linux lets this thread run on. Its mask may include cores that are switched off.

@@ -71,8 +71,8 @@ impl Job {
         }
         let mut simulation = Simulation::new(seed, size).liveness(LIVENESS).options(options);
         simulation.grace = Duration::from_secs(3600);
-        simulation.hosts =
-            (0..size as u64).map(|rank| rank % 2).filter(|_| seed.is_multiple_of(4)).collect();
+        let host = |rank| rank % (1 + seed / 4 % 2);
+        simulation.hosts = (0..size as u64).map(host).filter(|_| seed.is_multiple_of(4)).collect();
         let latency = Scheduler::new(&simulation).temperament(0).1;
         let exit = |rng: &mut Rng| {
             let how = pick(rng, &[Exit::Close, Exit::Abort, Exit::Decline]);

@@ -92,7 +92,8 @@ fn draw(seed: u64, family: Option<Family>) -> Run {
     let mut simulation = Simulation::new(seed, size).liveness(LIVENESS);
     // No rank blocks outside its calls, so however busy the machine is, none is to be set aside.
     simulation.grace = Duration::from_secs(3600);
-    let hosts = pick(rng, &[0, 0, 2, 2, 3]);
+    // A simulated host has one core, so 4 ranks or more on one of them are a crowd.
+    let hosts = pick(rng, &[0, 0, 1, 2, 2, 3]);
     let (block, scattered) = (size.div_ceil(hosts.max(1)), rng.bool());
     let host = |rank| if scattered { below(rng, hosts) } else { rank / block } as u64;
     simulation.hosts = (0..size).filter(|_| hosts > 0).map(host).collect();
