@@ -170,9 +170,11 @@ fn a_body_that_fails_with_requests_unfinished_fails_the_world() {
         ("error", "with requests unfinished"),
         ("operator", "rank 1 panicked: in the operator"),
     ] {
-        let failed = Barrier::new(2);
+        let (started, failed) = (Barrier::new(2), Barrier::new(2));
         let outcome = try_run(2, defaults(), |world| {
             if world.rank() == 0 {
+                // If its part came first, the operator would run as the request is started.
+                (way == "operator").then(|| started.wait());
                 let reduced =
                     world.reduce(1, &mut [1], |a, b| a + b).and_then(|()| world.barrier());
                 assert_error(reduced, Failed, Some(1), &[says]);
@@ -186,6 +188,7 @@ fn a_body_that_fails_with_requests_unfinished_fails_the_world() {
                     "error" => return Err("in the body".into()),
                     _ => drop(ops.reduce(1, [1], |_, _| -> i32 { panic!("in the operator") })),
                 }
+                started.wait();
                 // The other rank hears of it while this one still computes.
                 failed.wait();
                 Ok(())
