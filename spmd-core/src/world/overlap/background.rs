@@ -10,7 +10,7 @@ use std::task::{self, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::ticket::{Ticket, Unclaimed};
+use super::ticket::{Completion, Unclaimed};
 use super::turn::Core;
 use crate::collective::{Context, Exchange, Scratch};
 use crate::driver::{Awaited, Gate, Incoming, Many, Outgoing, Step};
@@ -38,13 +38,13 @@ struct Queued<'env> {
 /// A collective's future, and the way back to its request.
 trait Task: Send {
     fn poll(&mut self) -> Poll<Result<()>>;
-    fn finish(self: Box<Self>, op: (OpId, &Call), outcome: Result<()>, unclaimed: &mut Unclaimed);
+    fn finish(self: Box<Self>, outcome: Result<()>, unclaimed: &mut Unclaimed);
 }
 
 struct Running<F, R> {
     future: Pin<Box<F>>,
     output: Option<R>,
-    ticket: Ticket<R>,
+    completion: Completion<R>,
 }
 
 /// What a collective's future owns besides its buffer.
@@ -79,7 +79,7 @@ impl<'env> Collectives<'env> {
         (id, call, group): (OpId, Call, &Group),
         op: Box<dyn Combine + Send + 'env>,
         algorithm: impl FnOnce(Job<'env>) -> F,
-        ticket: Ticket<R>,
+        completion: Completion<R>,
     ) {
         let exchange = Background { mailbox: self.mailbox.get_or_insert_default().clone(), op };
         let future = Box::pin(algorithm(Job {
@@ -88,7 +88,7 @@ impl<'env> Collectives<'env> {
             group: group.clone(),
             scratch: Scratch::default(),
         }));
-        let task = Box::new(Running { future, output: None, ticket });
+        let task = Box::new(Running { future, output: None, completion });
         self.queue.push_back(Queued { id, call, group: group.clone(), task });
     }
 
@@ -110,8 +110,8 @@ impl<'env> Collectives<'env> {
                 .and_then(|()| engine.finish_collective(call, group))
                 .map_err(|error| engine.fail(error));
             self.is_running = false;
-            if let Some(Queued { id, call, task, .. }) = self.queue.pop_front() {
-                task.finish((id, &call), outcome, &mut core.unclaimed);
+            if let Some(Queued { task, .. }) = self.queue.pop_front() {
+                task.finish(outcome, &mut core.unclaimed);
             }
         }
     }
@@ -123,8 +123,8 @@ impl<'env> Collectives<'env> {
 
     /// Ends every collective with the world's failure.
     pub(super) fn fail(&mut self, failure: &Error, unclaimed: &mut Unclaimed) {
-        for Queued { id, call, task, .. } in take(&mut self.queue) {
-            task.finish((id, &call), Err(failure.clone()), unclaimed);
+        for Queued { task, .. } in take(&mut self.queue) {
+            task.finish(Err(failure.clone()), unclaimed);
         }
     }
 }
@@ -135,9 +135,9 @@ impl<R: Send, F: Future<Output = Result<R>> + Send> Task for Running<F, R> {
         polled.map_ok(|output| self.output = Some(output))
     }
 
-    fn finish(self: Box<Self>, op: (OpId, &Call), outcome: Result<()>, unclaimed: &mut Unclaimed) {
-        let Self { output, ticket, .. } = *self;
-        ticket.fill(op, outcome.map(|()| output.expect("the future has finished")), unclaimed);
+    fn finish(self: Box<Self>, outcome: Result<()>, unclaimed: &mut Unclaimed) {
+        let Self { output, completion, .. } = *self;
+        completion.fill(outcome.map(|()| output.expect("the future has finished")), unclaimed);
     }
 }
 

@@ -1,19 +1,14 @@
 //! A buffer of the program's, while the scope owns it.
 
-use super::ticket::{Ticket, Unclaimed};
+use super::ticket::{Completion, Unclaimed};
 use crate::driver::Received;
 use crate::error::Result;
-use crate::proto::{Call, OpId, Sink};
+use crate::proto::Sink;
 
 /// Any buffer, and the way back to its request.
 pub(super) trait Buffer: Send {
     fn view(&mut self) -> View<'_>;
-    fn finish(
-        self: Box<Self>,
-        op: (OpId, &Call),
-        outcome: Result<Received>,
-        unclaimed: &mut Unclaimed,
-    );
+    fn finish(self: Box<Self>, outcome: Result<Received>, unclaimed: &mut Unclaimed);
 }
 
 pub(super) enum View<'a> {
@@ -28,18 +23,13 @@ pub(super) struct Owned<B, R> {
     pub(super) output: fn(B, Received) -> R,
 }
 
-impl<B: Send, R: Send> Buffer for (Owned<B, R>, Ticket<R>) {
+impl<B: Send, R: Send> Buffer for (Owned<B, R>, Completion<R>) {
     fn view(&mut self) -> View<'_> {
         (self.0.view)(&mut self.0.buffer)
     }
 
-    fn finish(
-        self: Box<Self>,
-        op: (OpId, &Call),
-        outcome: Result<Received>,
-        unclaimed: &mut Unclaimed,
-    ) {
-        let (Owned { buffer, output, .. }, ticket) = *self;
-        ticket.fill(op, outcome.map(|received| output(buffer, received)), unclaimed);
+    fn finish(self: Box<Self>, outcome: Result<Received>, unclaimed: &mut Unclaimed) {
+        let (Owned { buffer, output, .. }, completion) = *self;
+        completion.fill(outcome.map(|received| output(buffer, received)), unclaimed);
     }
 }

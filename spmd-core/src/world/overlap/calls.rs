@@ -10,7 +10,7 @@ use super::buffer::{Buffer, Owned, View};
 use super::receives::{Receive, outcome};
 use super::request::Request;
 use super::scope::{Scope, State};
-use super::ticket::Ticket;
+use super::ticket;
 use super::turn::{Awaited, Goal};
 use crate::collective::{Blocks, Shares};
 use crate::driver::{self, Received};
@@ -355,9 +355,9 @@ impl<'env> Overlap<'env> {
             let request =
                 state.core().driver.check().and_then(|()| work(state, id, &call)).unwrap_or_else(
                     |error| {
-                        let (ours, theirs) = Ticket::pair();
-                        theirs.fill((id, &call), Err(error), &mut state.core().unclaimed);
-                        Request::started(&self.scope, (id, 0, call), ours)
+                        let (ticket, completion) = ticket::pair(id, &call);
+                        completion.fill(Err(error), &mut state.core().unclaimed);
+                        Request::started(&self.scope, 0, ticket)
                     },
                 );
             state.advance();
@@ -409,9 +409,9 @@ impl<'env> Overlap<'env> {
         owned: Owned<B, R>,
         add: impl FnOnce(Box<dyn Buffer + 'env>),
     ) -> Request<'env, R> {
-        let (ours, theirs) = Ticket::pair();
-        add(Box::new((owned, theirs)));
-        Request::started(&self.scope, (id, slot, *call), ours)
+        let (ticket, completion) = ticket::pair(id, call);
+        add(Box::new((owned, completion)));
+        Request::started(&self.scope, slot, ticket)
     }
 
     #[track_caller]
@@ -424,9 +424,9 @@ impl<'env> Overlap<'env> {
         self.start(terms, bytes, |state, id, call| {
             let checked = terms.check_root((call, &self.group));
             checked.map_err(|error| state.core().driver.engine_mut().fail(error))?;
-            let (ours, theirs) = Ticket::pair();
-            state.collectives().push((id, *call, &self.group), Box::new(op), algorithm, theirs);
-            Ok(Request::started(&self.scope, (id, 0, *call), ours))
+            let (ticket, completion) = ticket::pair(id, call);
+            state.collectives().push((id, *call, &self.group), Box::new(op), algorithm, completion);
+            Ok(Request::started(&self.scope, 0, ticket))
         })
     }
 }

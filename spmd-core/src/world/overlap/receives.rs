@@ -151,10 +151,8 @@ impl<'env> Receives<'env> {
 
     /// Ends every receive with the world's failure.
     pub(super) fn fail(&mut self, failure: &Error, unclaimed: &mut Unclaimed) {
-        for Receive { id, op, buffer, .. } in std::mem::take(self).slots.into_iter().flatten() {
-            buffer
-                .into_iter()
-                .for_each(|buffer| buffer.finish((id, op.call()), Err(failure.clone()), unclaimed));
+        for buffer in std::mem::take(self).slots.into_iter().filter_map(|recv| recv?.buffer) {
+            buffer.finish(Err(failure.clone()), unclaimed);
         }
     }
 
@@ -178,7 +176,7 @@ impl<'env> Receives<'env> {
     }
 
     fn settle(&mut self, driver: &mut Driver<'_>, slot: usize, unclaimed: &mut Unclaimed) {
-        let Some(Receive { id, op, any_of, is_spoiled, buffer, .. }) = &mut self.slots[slot] else {
+        let Some(Receive { op, any_of, is_spoiled, buffer, .. }) = &mut self.slots[slot] else {
             return;
         };
         if *is_spoiled {
@@ -187,7 +185,7 @@ impl<'env> Receives<'env> {
         } else if op.is_done()
             && let Some(buffer) = buffer.take()
         {
-            buffer.finish((*id, op.call()), outcome(driver, op, any_of.as_ref()), unclaimed);
+            buffer.finish(outcome(driver, op, any_of.as_ref()), unclaimed);
             self.remove(slot);
         } else if op.source().is_some_and(|source| driver.engine().peers().has_left(source)) {
             self.doubtful.insert(slot);

@@ -28,10 +28,8 @@ enum Stage<'env, R> {
 
 struct Started<'env, R> {
     scope: Rc<Scope<'env>>,
-    id: OpId,
     /// Where it is, if it is a receive.
     slot: usize,
-    call: Call,
     ticket: Ticket<R>,
 }
 
@@ -50,10 +48,10 @@ impl<'env, R> Request<'env, R> {
     /// the scope's operations.
     #[doc(alias = "MPI_Test", alias = "is_completed")]
     pub fn is_done(&self) -> bool {
-        if let Stage::Started(Started { scope, id, call, ticket, .. }) = &self.stage
-            && !ticket.is_filled()
+        if let Stage::Started(Started { scope, ticket, .. }) = &self.stage
+            && let Some((id, call)) = ticket.identity().filter(|_| !ticket.is_filled())
         {
-            let goal = Goal { call: *call, awaited: Awaited::Polled(*id) };
+            let goal = Goal { call: *call, awaited: Awaited::Polled(id) };
             scope.with(|state| state.wait(goal, |_| ticket.is_filled()));
         }
         self.has_finished()
@@ -63,9 +61,10 @@ impl<'env, R> Request<'env, R> {
     /// operation, it is the same as [`wait`](Self::wait).
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(self) -> Result<Option<R>> {
-        if let Stage::Started(Started { scope, id, slot, .. }) = &self.stage
+        if let Stage::Started(Started { scope, slot, ticket }) = &self.stage
+            && let Some((id, _)) = ticket.identity()
             && let Some(Some(_buffer)) =
-                scope.with(|state| state.core().receives.withdraw(*id, *slot))
+                scope.with(|state| state.core().receives.withdraw(id, *slot))
         {
             return Ok(None);
         }
@@ -76,12 +75,8 @@ impl<'env, R> Request<'env, R> {
         Self { stage: Stage::Done(result) }
     }
 
-    pub(super) fn started(
-        scope: &Rc<Scope<'env>>,
-        (id, slot, call): (OpId, usize, Call),
-        ticket: Ticket<R>,
-    ) -> Self {
-        Self { stage: Stage::Started(Started { scope: scope.clone(), id, slot, call, ticket }) }
+    pub(super) fn started(scope: &Rc<Scope<'env>>, slot: usize, ticket: Ticket<R>) -> Self {
+        Self { stage: Stage::Started(Started { scope: scope.clone(), slot, ticket }) }
     }
 
     pub(super) fn has_finished(&self) -> bool {
@@ -94,20 +89,22 @@ impl<'env, R> Request<'env, R> {
     /// The id and the call of an operation that has been started in that scope.
     pub(super) fn identity_in(&self, scope: &Rc<Scope<'env>>) -> Option<(OpId, Call)> {
         let Stage::Started(started) = &self.stage else { return None };
-        Rc::ptr_eq(&started.scope, scope).then_some((started.id, started.call))
+        let (id, call) = started.ticket.identity()?;
+        Rc::ptr_eq(&started.scope, scope).then_some((id, *call))
     }
 }
 
 impl<'env, R> Started<'env, R> {
-    fn wait(self) -> Result<R> {
-        let Self { scope, id, call, ticket, .. } = &self;
+    fn wait(mut self) -> Result<R> {
+        let Self { scope, ticket, .. } = &mut self;
         let claim = |state: &mut State<'env>| {
-            state.wait(Goal { call: *call, awaited: Awaited::One(*id) }, |_| ticket.is_filled());
+            let (id, &call) = ticket.identity()?;
+            state.wait(Goal { call, awaited: Awaited::One(id) }, |_| ticket.is_filled());
             let core = state.core();
             ticket.take().map(|result| {
                 result.map_err(|error| {
-                    core.unclaimed.claim(*id);
-                    driver::report(core.driver, call, error)
+                    core.unclaimed.claim(id);
+                    driver::report(core.driver, &call, error)
                 })
             })
         };
@@ -117,8 +114,10 @@ impl<'env, R> Started<'env, R> {
 
 impl<R> Drop for Started<'_, R> {
     fn drop(&mut self) {
-        if let Some(Err(_)) = self.ticket.take() {
-            self.scope.abandon(self.id);
+        if let Some((id, _)) = self.ticket.identity()
+            && let Some(Err(_)) = self.ticket.take()
+        {
+            self.scope.abandon(id);
         }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct State<'env> {
     next_id: OpId,
     /// Whether an operation has been started that is worth waking the progress thread for.
     is_urgent: bool,
+    /// Whether the progress thread will come again without a nudge.
+    is_watched: bool,
     /// A panic on the progress thread, which goes on in the program's next call.
     panic: Option<Box<dyn Any + Send>>,
 }
@@ -39,6 +41,7 @@ impl<'env> Scope<'env> {
                 collectives,
                 next_id: 0,
                 is_urgent: false,
+                is_watched: false,
                 panic: None,
             }),
             progress,
@@ -54,10 +57,12 @@ impl<'env> Scope<'env> {
             Some(panic) => Err(panic),
             None => state.guard(work),
         };
-        let (is_pending, is_urgent) = (state.is_pending(), std::mem::take(&mut state.is_urgent));
+        let is_urgent = std::mem::take(&mut state.is_urgent);
+        let needs_nudge =
+            state.is_pending() && (!std::mem::replace(&mut state.is_watched, true) || is_urgent);
         drop(state);
         if let Some(Err(why)) =
-            self.progress.filter(|_| is_pending).map(|progress| progress.nudge(is_urgent))
+            self.progress.filter(|_| needs_nudge).map(|progress| progress.nudge(is_urgent))
         {
             self.state.lock().cannot_start_thread(&why);
         }
@@ -90,10 +95,11 @@ impl<'env> Scope<'env> {
 
 impl Task for Scope<'_> {
     fn step(&self) -> Outcome {
-        // If the program's thread has the lock, it nudges when it lets go.
-        let Some(mut state) = self.state.try_lock().filter(|state| state.is_pending()) else {
+        let Some(mut state) = self.state.try_lock() else { return Outcome::Pending };
+        if !state.is_pending() {
+            state.is_watched = false;
             return Outcome::Idle;
-        };
+        }
         let moves = state.core().driver.engine().moves();
         state.panic = state.guard(State::turn).err();
         let has_moved = state.core().driver.engine().moves() != moves;

@@ -79,8 +79,8 @@ impl<'env> Sends<'env> {
 
     /// Ends every send with the world's failure.
     pub(super) fn fail(&mut self, failure: &Error, unclaimed: &mut Unclaimed) {
-        for (id, (op, buffer)) in self.lanes.drain().flat_map(|(_, lane)| lane.all) {
-            buffer.finish((id, op.call()), Err(failure.clone()), unclaimed);
+        for (_, buffer) in self.lanes.drain().flat_map(|(_, lane)| lane.all.into_values()) {
+            buffer.finish(Err(failure.clone()), unclaimed);
         }
     }
 
@@ -146,7 +146,7 @@ impl Lane<'_> {
 
     fn finish(&mut self, id: OpId, outcome: Result<()>, unclaimed: &mut Unclaimed) {
         if let Some((op, buffer)) = self.all.remove(&id) {
-            buffer.finish((id, op.call()), outcome.map(|()| (op.dest(), op.total())), unclaimed);
+            buffer.finish(outcome.map(|()| (op.dest(), op.total())), unclaimed);
         }
     }
 }

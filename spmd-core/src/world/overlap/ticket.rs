@@ -8,8 +8,17 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result};
 use crate::proto::{Call, OpId};
 
-/// Shared by an operation and its request.
-pub(super) struct Ticket<R>(Arc<Mutex<Option<Result<R>>>>);
+/// What a request claims its result with.
+pub(super) struct Ticket<R>(Option<Arc<Shared<R>>>);
+
+/// What an operation hands in its result with.
+pub(super) struct Completion<R>(Arc<Shared<R>>);
+
+struct Shared<R> {
+    id: OpId,
+    call: Call,
+    result: Mutex<Option<Result<R>>>,
+}
 
 /// The errors of a scope that no `wait` has returned. It grows only with the requests that the
 /// program still holds.
@@ -22,34 +31,44 @@ pub(super) struct Unclaimed {
     finished: u64,
 }
 
-impl<R> Ticket<R> {
-    pub(super) fn pair() -> (Self, Self) {
-        let cell = Arc::new(Mutex::new(None));
-        (Self(cell.clone()), Self(cell))
-    }
+/// The two ends of the way from an operation to its request.
+#[inline]
+pub(super) fn pair<R>(id: OpId, call: &Call) -> (Ticket<R>, Completion<R>) {
+    let shared = Arc::new(Shared { id, call: *call, result: Mutex::new(None) });
+    (Ticket(Some(shared.clone())), Completion(shared))
+}
 
-    pub(super) fn fill(
-        self,
-        (id, call): (OpId, &Call),
-        result: Result<R>,
-        unclaimed: &mut Unclaimed,
-    ) {
+impl<R> Completion<R> {
+    pub(super) fn fill(self, result: Result<R>, unclaimed: &mut Unclaimed) {
+        let Shared { id, call, result: place } = &*self.0;
         unclaimed.finished += 1;
         if let Err(error) = &result {
-            unclaimed.held.insert(id, (*call, error.clone()));
+            unclaimed.held.insert(*id, (*call, error.clone()));
             if Arc::strong_count(&self.0) == 1 {
-                unclaimed.abandon(id);
+                unclaimed.abandon(*id);
             }
         }
-        *self.0.lock() = Some(result);
+        *place.lock() = Some(result);
+    }
+}
+
+impl<R> Ticket<R> {
+    /// The operation's id and call, until the result has been taken.
+    #[inline]
+    pub(super) fn identity(&self) -> Option<(OpId, &Call)> {
+        self.0.as_ref().map(|shared| (shared.id, &shared.call))
     }
 
+    /// Filling uses up the completion, so this needs no lock.
+    #[inline]
     pub(super) fn is_filled(&self) -> bool {
-        self.0.lock().is_some()
+        self.0.as_ref().is_none_or(|shared| Arc::strong_count(shared) == 1)
     }
 
-    pub(super) fn take(&self) -> Option<Result<R>> {
-        self.0.lock().take()
+    /// The result, if there is one. The ticket is void afterwards.
+    #[inline]
+    pub(super) fn take(&mut self) -> Option<Result<R>> {
+        Arc::into_inner(self.0.take()?)?.result.into_inner()
     }
 }
 
@@ -83,11 +102,11 @@ mod tests {
     #[test]
     fn the_earliest_error_that_nobody_claimed_is_kept_and_dropped_requests_take_no_room() {
         let (mut unclaimed, call) = (Unclaimed::default(), Call::tagged(0));
-        let (first, _request) = Ticket::<()>::pair();
-        first.fill((0, &call), Err(Error::new(ErrorKind::Mismatch, 0)), &mut unclaimed);
+        let (_request, first) = pair::<()>(0, &call);
+        first.fill(Err(Error::new(ErrorKind::Mismatch, 0)), &mut unclaimed);
         for id in (1..100).rev() {
-            let ticket = Ticket::<()>::pair().0;
-            ticket.fill((id, &call), Err(Error::new(ErrorKind::Mismatch, id)), &mut unclaimed);
+            let completion = pair::<()>(id, &call).1;
+            completion.fill(Err(Error::new(ErrorKind::Mismatch, id)), &mut unclaimed);
         }
         assert_eq!(unclaimed.held.len(), 1);
         unclaimed.claim(0);
