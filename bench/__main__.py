@@ -21,7 +21,7 @@ import report
 from compare import PROGRAMS, compare
 from libraries import MODES, PEERS, Mpi, Spmd
 from processes import BenchError, say
-from scale import BENCHMARKS, WITH_PEERS, Scale
+from scale import BENCHMARKS, USUAL, WITH_PEERS, Scale
 from tables import Table
 
 
@@ -83,7 +83,7 @@ def parse() -> argparse.Namespace:
         parser.error("--ranks, --baseline and --svg do not apply to --scale")
     if args.scale and not set(args.cases) <= set(BENCHMARKS):
         parser.error(f"the scale benchmarks are {', '.join(BENCHMARKS)}")
-    if args.scale and not set(args.cases or BENCHMARKS) & set(WITH_PEERS):
+    if args.scale and not set(args.cases or USUAL) & set(WITH_PEERS):
         args.peer = []
     if set(args.cases) & set(PROGRAMS) and (args.baseline or set(args.cases) - set(PROGRAMS)):
         parser.error("programs run without other cases, and without --baseline")
@@ -102,7 +102,7 @@ def measure(args: argparse.Namespace) -> Sequence[Table]:
     tables = []
     if args.scale:
         scale = Scale(ours, peers, args.mode, args.rounds or 3)
-        for name in dict.fromkeys(args.cases or BENCHMARKS):
+        for name in dict.fromkeys(args.cases or USUAL):
             say(f"measuring {name}")
             tables.append(BENCHMARKS[name](scale))
             print(tables[-1].text(), flush=True)

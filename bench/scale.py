@@ -182,4 +182,6 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "traffic": lambda scale: links.traffic(scale.program),
     "tls": lambda scale: tls.table(scale.rounds),
 }
+# `memory` fills 5 GiB, so it runs only when it is named.
+USUAL = [name for name in BENCHMARKS if name != "memory"]
 WITH_PEERS = ("startup", "links", "hosts", "hiding")
