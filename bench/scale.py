@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 from pathlib import Path
 from statistics import median
 
@@ -155,7 +155,10 @@ def profile_cost(scale: Scale) -> Table:
             "SPMD_TRACE=job.json": {"SPMD_TRACE": f"{folder}/job.json"},
             "SPMD_TRACE=job.svg": {"SPMD_TRACE": f"{folder}/job.svg"},
         }
-        runs = {way: scale.runs("profile", "processes", 4, **env) for way, env in ways.items()}
+        runs: dict[str, list[Figures]] = {way: [] for way in ways}
+        for number in range(3 * scale.rounds):
+            for way in rotated(list(ways), number):
+                runs[way] += replace(scale, rounds=1).runs("profile", "processes", 4, **ways[way])
     rows = []
     for way, some in runs.items():
         seconds = _median(some, "seconds")

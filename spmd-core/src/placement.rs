@@ -48,6 +48,11 @@ impl Placement {
         }
         Hosts::of(places.map(|place| place.host)).map_or(Self::Plain, Self::Hosts)
     }
+
+    #[inline]
+    pub(crate) fn hosts(&self) -> Option<&Hosts> {
+        if let Self::Hosts(hosts) = self { Some(hosts) } else { None }
+    }
 }
 
 #[cfg(test)]

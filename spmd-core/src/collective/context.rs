@@ -79,24 +79,24 @@ impl<'a, X: Exchange> Context<'a, X> {
     /// The group's hosts, if an algorithm can gain by them.
     #[inline]
     pub(super) async fn hosts(&mut self) -> Result<Option<&'a Hosts>> {
-        Ok(match self.placement().await? {
-            Some(Placement::Hosts(hosts)) => Some(hosts),
-            _ => None,
-        })
+        if self.lacks_placement() {
+            self.wait_for(Awaited::Places).await?;
+        }
+        Ok(self.ranks.group.placement().get().and_then(Placement::hosts))
     }
 
     #[inline]
     pub(super) async fn is_crowded(&mut self) -> Result<bool> {
-        Ok(self.size > 2 && matches!(self.placement().await?, Some(Placement::Crowded)))
-    }
-
-    #[inline]
-    async fn placement(&mut self) -> Result<Option<&'a Placement>> {
-        let known = self.ranks.group.placement();
-        if self.size > 2 && known.get().is_none() {
+        if self.lacks_placement() {
             self.wait_for(Awaited::Places).await?;
         }
-        Ok(known.get())
+        Ok(matches!(self.group.placement().get(), Some(Placement::Crowded)))
+    }
+
+    /// Two ranks have nothing to gain by it.
+    #[inline]
+    fn lacks_placement(&self) -> bool {
+        self.size > 2 && self.group.placement().get().is_none()
     }
 
     #[inline]
