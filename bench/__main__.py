@@ -1,6 +1,6 @@
 """Measures spmd beside Open MPI and MPICH, after installing and building what that needs.
 
-python3 bench                                  every case, in about 5 minutes
+python3 bench                                  every case, in about 3 minutes
 python3 bench --mode tcp --ranks 2 all-reduce  a part of them
 python3 bench solver transpose                 whole programs
 python3 bench --scale                          many ranks, long buffers and slow links
