@@ -148,9 +148,10 @@ fn only_the_pair_that_cannot_connect_goes_through_rank_0() {
 fn a_throttled_message_may_take_ten_times_the_liveness_and_the_timeout() {
     let program = Program::new(|part, _| {
         let (mut world, message) = (part.join()?, pattern(12 * MIB, 0));
+        // The barrier's last frame to rank 2 may be behind the first part of the message.
+        let (start, answered) = (Instant::now(), part.variant == 1);
         world.barrier()?;
         world.set_timeout(Some(SECOND))?;
-        let (start, answered) = (Instant::now(), part.variant == 1);
         if part.rank == 1 {
             world.send(2, 0, &message)?;
             if answered {
