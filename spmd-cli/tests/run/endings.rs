@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -64,8 +65,15 @@ fn a_killed_launcher_leaves_no_rank_that_made_its_own_process_group() {
     assert_gone_within_3_s(&pids);
 }
 
+/// A script's background job ignores SIGINT, and passes that on to the commands that it starts. A
+/// handler is not passed on.
+fn let_commands_be_interrupted() {
+    signal_hook::flag::register_conditional_default(libc::SIGINT, Arc::new(true.into())).unwrap();
+}
+
 #[test]
 fn a_launcher_that_is_killed_after_an_interrupt_leaves_no_rank() {
+    let_commands_be_interrupted();
     let text = "trap 'echo 0' INT; echo $$; while :; do sleep 600 & wait; done";
     let launcher = Running::start(&mut script(1, text));
     let pids = launcher.pids(1);
@@ -77,6 +85,7 @@ fn a_launcher_that_is_killed_after_an_interrupt_leaves_no_rank() {
 
 #[test]
 fn an_interrupted_launcher_ends_ranks_that_ignore_it() {
+    let_commands_be_interrupted();
     let launcher = Running::start(&mut script(3, STUBBORN));
     let pids = launcher.pids(6);
     launcher.signal(Signal::INT);
