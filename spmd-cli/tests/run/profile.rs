@@ -85,10 +85,11 @@ fn a_rank_whose_request_passes_data_on_while_it_computes_is_not_late() {
         Options::default().profile(true).timeout(Some(Duration::from_secs(30))),
         |world| {
             let rank = world.rank();
-            sleep(Duration::from_millis(if rank == 3 { 500 } else { 0 }));
+            // On a busy machine another rank can be late by a third of a second.
+            sleep(Duration::from_millis(if rank == 3 { 2000 } else { 0 }));
             world.overlap(|ops| {
                 ops.all_reduce_scalar(1, Sum);
-                sleep(Duration::from_millis(if rank == 0 { 0 } else { 600 }));
+                sleep(Duration::from_millis(if rank == 0 { 0 } else { 2400 }));
                 Ok(())
             })?;
             Ok(world.profile())

@@ -156,16 +156,16 @@ pub(crate) fn a_rank_that_computes_for_ten_times_the_liveness_is_alive() {
             under(SETUPS, [(0, false), (0, true), (2, false)]),
             |(setup, (busy, talk))| {
                 let chat_over = Barrier::new(3);
-                drive(form(3, &config(setup).liveness(Some(SECOND))), |mut world| {
+                drive(form(3, &config(setup).liveness(Some(2 * SECOND))), |mut world| {
                     let rank = world.rank();
                     if rank == busy {
-                        sleep(10 * SECOND);
+                        sleep(20 * SECOND);
                     } else if talk {
                         for round in 0..50 {
                             let mut answer = [0];
                             world.send_recv(3 - rank, 3 - rank, 0, &[round], &mut answer).unwrap();
                             assert_eq!(answer, [round]);
-                            sleep(SECOND / 10);
+                            sleep(SECOND / 5);
                         }
                     }
                     if talk {
