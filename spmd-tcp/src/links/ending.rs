@@ -39,6 +39,9 @@ impl Endings {
         if peer == 0 && routed.any(|partner| !self.heard_of.contains(&partner)) {
             stash.fail(lost(0, &format!("{why}, and it carried frames to other ranks")));
         }
+        if ending != Ending::Closed {
+            stash.seal();
+        }
     }
 
     /// Reports that the link from `witness` to `peer` has ended.
@@ -109,7 +112,7 @@ mod tests {
                 endings.heard_of(0, 2, Ending::Closed, &mut stash);
             }
             endings.of_own_link(0, Ending::Closed, "here", &Routes::star(1, 3), &mut stash);
-            assert_eq!(stash.take_failure().map(|error| error.kind()), failure);
+            assert_eq!(stash.failure().map(|error| error.kind()), failure);
         }
     }
 
@@ -118,7 +121,7 @@ mod tests {
         for ending in [Ending::Malformed, Ending::Corrupt] {
             let mut stash = Stash::new(0);
             Endings::new(Duration::MAX).heard_of(0, 2, ending, &mut stash);
-            let error = stash.take_failure().unwrap();
+            let error = stash.failure().unwrap();
             assert_eq!((error.kind(), error.culprit()), (ErrorKind::Protocol, Some(2)));
         }
     }

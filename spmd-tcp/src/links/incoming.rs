@@ -116,6 +116,7 @@ impl Incoming {
             if local.read_frame(slot, deliver, || sockets.wake(peer)).is_err() {
                 let context = &mut Context { carriers, outgoing, sink: Sink::Nowhere };
                 self.end(context, peer, Ending::Corrupt, None);
+                break;
             }
         }
         first > 0
@@ -153,6 +154,10 @@ impl Incoming {
                 && matches!(&context.sink, Sink::Engine(inbox) if !inbox.awaits(peer));
             if !is_early && !self.refuses_link(link, &context.sink) {
                 any_frames |= self.read_socket(context, peer);
+            }
+            // TLS has alerted the peer already, so the link must end before any other is read.
+            while context.carriers.sockets.get(peer).is_some_and(Link::is_forged) {
+                self.read_socket(context, peer);
             }
             context.carriers.sockets.end_turn(peer);
         }
@@ -213,8 +218,10 @@ impl Incoming {
     fn read_socket(&mut self, context: &mut Context<'_, '_>, peer: usize) -> bool {
         let rank = context.carriers.routes.rank();
         let Some(link) = context.carriers.sockets.get_mut(peer) else { return false };
-        let inbox =
-            if let Sink::Engine(inbox) = &mut context.sink { Some(&mut **inbox) } else { None };
+        let inbox = match &mut context.sink {
+            Sink::Engine(inbox) if !self.stash.is_sealed() => Some(&mut **inbox),
+            _ => None,
+        };
         let mut any_frames = false;
         match link.read(&mut self.buffer, rank, inbox) {
             Input::Nothing => return false,
@@ -287,8 +294,8 @@ impl Incoming {
         spares: &mut Spares,
     ) {
         match sink {
-            Sink::Engine(inbox) => inbox.bytes(source, bytes),
-            Sink::Stash => self.stash.keep(source, bytes, spares),
+            Sink::Engine(inbox) if !self.stash.is_sealed() => inbox.bytes(source, bytes),
+            Sink::Engine(_) | Sink::Stash => self.stash.keep(source, bytes, spares),
             Sink::Nowhere => {}
         }
     }

@@ -9,6 +9,7 @@ use super::liveness::{Finding, Signs, Tick};
 use super::queue::{Queue, Spares};
 use super::record::{Ending, Envelope, Item, Kind, Parser};
 use crate::stream::Stream;
+use crate::tls::Session;
 
 /// How much to read before an envelope has said what is coming. It is copied once more than what
 /// follows, which goes straight to the engine.
@@ -90,6 +91,11 @@ impl Link {
 
     pub(super) fn is_readable(&self) -> bool {
         self.readable
+    }
+
+    /// Whether TLS has refused a record. Reads then give only the sound bytes before it, and the end.
+    pub(super) fn is_forged(&self) -> bool {
+        self.stream.session().is_some_and(Session::has_failed)
     }
 
     pub(super) fn last_source(&self) -> Option<usize> {

@@ -20,6 +20,7 @@ impl Session {
     pub(crate) fn binding(&self) -> io::Result<[u8; 32]> { match *self {} }
     pub(crate) fn opening(&self) -> &[u8] { match *self {} }
     pub(crate) fn is_drained(&self) -> bool { match *self {} }
+    pub(crate) fn has_failed(&self) -> bool { match *self {} }
     pub(crate) fn has_unsent(&self) -> bool { match *self {} }
     pub(crate) fn read(&mut self, _: &mut (impl Read + Write), _: &mut [u8]) -> io::Result<usize> { match *self {} }
     pub(crate) fn write(&mut self, _: &mut impl Write, _: &[IoSlice<'_>]) -> io::Result<usize> { match *self {} }

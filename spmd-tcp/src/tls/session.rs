@@ -51,7 +51,12 @@ impl Session {
     /// After a read that did not fill its buffer, says whether the socket's last read was short
     /// too, with nothing left in between.
     pub(crate) fn is_drained(&self) -> bool {
-        self.socket_drained && self.unread.is_empty() && self.failure.is_none()
+        self.socket_drained && self.unread.is_empty() && !self.has_failed()
+    }
+
+    /// Whether some of the peer's bytes have been refused, which a read may not have said yet.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// Whether bytes that were written still wait for the socket.

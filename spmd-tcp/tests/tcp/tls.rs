@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::Barrier;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
@@ -75,34 +76,47 @@ fn a_relay_can_read_a_plain_link_and_nothing_of_one_with_tls() {
     });
 }
 
+/// Spoils the link from rank 2 to rank 0. If rank 0 `is_away`, it makes no call until the others
+/// have failed, and have told it why.
+fn spoil_a_link((setup, fault): (Setup, Fault), is_away: bool) {
+    let (addr, first) = host(3, &config(setup));
+    let (relay, faults) = relay(addr);
+    let others = [(1, addr), (2, relay)].map(|(rank, to)| guest(to, &config(setup).rank(rank)));
+    let (worlds, failed) = (formed([first].into_iter().chain(others)), Barrier::new(3));
+    faults.send(fault).unwrap();
+    drive(worlds, |mut world| {
+        if world.rank() == 0 {
+            if is_away {
+                failed.wait();
+                thread::sleep(SECOND / 10);
+            }
+            assert_error(world.recv::<u8>(2, 0), Lost, Some(2), &["changed on the way"]);
+            return;
+        }
+        let result = match world.rank() {
+            2 => world.send(0, 0, &pattern(100_000, 0)).and_then(|()| world.recv::<u8>(0, 0)),
+            _ => world.recv(2, 0),
+        };
+        if is_away {
+            failed.wait();
+        }
+        // Each end of the link is lost to the other.
+        let error = result.unwrap_err();
+        assert!(error.kind() == Lost && error.culprit() != Some(1), "{error:?}");
+    });
+}
+
 #[test]
 fn a_changed_repeated_dropped_or_injected_record_ends_the_link_and_is_never_delivered() {
     use Fault::*;
-    watched(|| {
-        side_by_side(under(ENCRYPTED, [Flip, Repeat, Drop, InjectByte]), |(setup, fault)| {
-            let (addr, first) = host(3, &config(setup));
-            let (relay, faults) = relay(addr);
-            let others =
-                [(1, addr), (2, relay)].map(|(rank, to)| guest(to, &config(setup).rank(rank)));
-            let worlds = formed([first].into_iter().chain(others));
-            faults.send(fault).unwrap();
-            drive(worlds, |mut world| {
-                let result = match world.rank() {
-                    2 => {
-                        world.send(0, 0, &pattern(100_000, 0)).and_then(|()| world.recv::<u8>(0, 0))
-                    }
-                    _ => world.recv(2, 0),
-                };
-                if world.rank() == 0 {
-                    assert_error(result, Lost, Some(2), &["changed on the way"]);
-                } else {
-                    // Each end of the link is lost to the other.
-                    let error = result.unwrap_err();
-                    assert!(error.kind() == Lost && error.culprit() != Some(1), "{error:?}");
-                }
-            });
-        });
-    });
+    let cases = under(ENCRYPTED, [Flip, Repeat, Drop, InjectByte]);
+    watched(|| drop(side_by_side(cases, |case| spoil_a_link(case, false))));
+}
+
+#[test]
+fn a_rank_that_has_ended_a_link_reports_why_and_not_what_the_others_made_of_it() {
+    let cases = under(ENCRYPTED, [Fault::Flip, Fault::Repeat]);
+    watched(|| drop(side_by_side(cases, |case| spoil_a_link(case, true))));
 }
 
 #[test]
