@@ -48,7 +48,8 @@ impl Writer {
         if !self.has_cells(2, own, pool) {
             return 0;
         }
-        let mut draft = self.draft_header(header, own);
+        let mut draft = Draft::default();
+        self.draft_header(&mut draft, header, own);
         let mut rest = payload;
         loop {
             rest = &rest[self.place(&mut draft, rest, own, pool)..];
@@ -128,8 +129,7 @@ impl Writer {
 
     /// Leaves at least one word of the draft free, for the payload or its offset.
     #[inline]
-    fn draft_header(&mut self, header: &[[u8; WORD]], own: &Segment) -> Draft {
-        let mut draft = Draft::default();
+    fn draft_header(&mut self, draft: &mut Draft, header: &[[u8; WORD]], own: &Segment) {
         let first = HEADER_WORDS - header.len();
         for (place, bytes) in (first..HEADER_WORDS).zip(header) {
             let word = u64::from_ne_bytes(*bytes);
@@ -141,10 +141,9 @@ impl Writer {
             }
         }
         if draft.used >= CELL_WORDS - 1 {
-            self.send_half_ahead(&mut draft, own);
+            self.send_half_ahead(draft, own);
         }
         draft.control.header_words = header.len() as u8;
-        draft
     }
 
     /// Moves the changes to the first half of the header into a cell of their own.

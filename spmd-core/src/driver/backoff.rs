@@ -75,7 +75,10 @@ impl Stage {
 
     #[inline]
     fn spin(&mut self) -> Pace {
-        hint::spin_loop();
+        // What the call waits for may be there already.
+        if self.polls > 0 {
+            hint::spin_loop();
+        }
         self.polls += 1;
         Pace::Busy
     }

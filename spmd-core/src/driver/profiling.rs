@@ -77,11 +77,18 @@ impl Driver<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn timed<R>(&mut self, work: impl FnOnce(&mut Recorder, Instant) -> R) -> Option<R> {
+        #[inline(never)]
+        fn record<R>(
+            driver: &mut Driver<'_>,
+            work: impl FnOnce(&mut Recorder, Instant) -> R,
+        ) -> Option<R> {
+            let now = driver.now();
+            driver.engine_mut().recorder_mut().map(|recorder| work(recorder, now))
+        }
         self.engine().recorder()?;
-        let now = self.now();
-        self.engine_mut().recorder_mut().map(|recorder| work(recorder, now))
+        record(self, work)
     }
 }
 
@@ -168,7 +175,7 @@ impl Driver<'_> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn end_recorded_call(&mut self) {
         let mover = self.engine_mut().take_mover();
         let culprit = self.check().err().and_then(|failure| failure.culprit());

@@ -10,7 +10,7 @@ use std::task::{self, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::ticket::{Completion, Unclaimed};
+use super::ticket::{Completion, Identity, Unclaimed};
 use super::turn::Core;
 use crate::collective::{Context, Exchange, Scratch};
 use crate::driver::{Awaited, Gate, Incoming, Many, Outgoing, Step};
@@ -38,7 +38,7 @@ struct Queued<'env> {
 /// A collective's future, and the way back to its request.
 trait Task: Send {
     fn poll(&mut self) -> Poll<Result<()>>;
-    fn finish(self: Box<Self>, outcome: Result<()>, unclaimed: &mut Unclaimed);
+    fn finish(self: Box<Self>, outcome: Result<()>, op: Identity<'_>, unclaimed: &mut Unclaimed);
 }
 
 struct Running<F, R> {
@@ -110,8 +110,8 @@ impl<'env> Collectives<'env> {
                 .and_then(|()| engine.finish_collective(call, group))
                 .map_err(|error| engine.fail(error));
             self.is_running = false;
-            if let Some(Queued { task, .. }) = self.queue.pop_front() {
-                task.finish(outcome, &mut core.unclaimed);
+            if let Some(Queued { id, call, task, .. }) = self.queue.pop_front() {
+                task.finish(outcome, (id, &call), &mut core.unclaimed);
             }
         }
     }
@@ -123,8 +123,8 @@ impl<'env> Collectives<'env> {
 
     /// Ends every collective with the world's failure.
     pub(super) fn fail(&mut self, failure: &Error, unclaimed: &mut Unclaimed) {
-        for Queued { task, .. } in take(&mut self.queue) {
-            task.finish(Err(failure.clone()), unclaimed);
+        for Queued { id, call, task, .. } in take(&mut self.queue) {
+            task.finish(Err(failure.clone()), (id, &call), unclaimed);
         }
     }
 }
@@ -135,9 +135,9 @@ impl<R: Send, F: Future<Output = Result<R>> + Send> Task for Running<F, R> {
         polled.map_ok(|output| self.output = Some(output))
     }
 
-    fn finish(self: Box<Self>, outcome: Result<()>, unclaimed: &mut Unclaimed) {
+    fn finish(self: Box<Self>, outcome: Result<()>, op: Identity<'_>, unclaimed: &mut Unclaimed) {
         let Self { output, completion, .. } = *self;
-        completion.fill(outcome.map(|()| output.expect("the future has finished")), unclaimed);
+        completion.fill(outcome.map(|()| output.expect("the future has finished")), op, unclaimed);
     }
 }
 

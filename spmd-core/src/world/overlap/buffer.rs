@@ -1,6 +1,6 @@
 //! A buffer of the program's, while the scope owns it.
 
-use super::ticket::{Completion, Unclaimed};
+use super::ticket::{Completion, Identity, Unclaimed};
 use crate::driver::Received;
 use crate::error::Result;
 use crate::proto::Sink;
@@ -8,7 +8,12 @@ use crate::proto::Sink;
 /// Any buffer, and the way back to its request.
 pub(super) trait Buffer: Send {
     fn view(&mut self) -> View<'_>;
-    fn finish(self: Box<Self>, outcome: Result<Received>, unclaimed: &mut Unclaimed);
+    fn finish(
+        self: Box<Self>,
+        outcome: Result<Received>,
+        op: Identity<'_>,
+        unclaimed: &mut Unclaimed,
+    );
 }
 
 pub(super) enum View<'a> {
@@ -28,8 +33,13 @@ impl<B: Send, R: Send> Buffer for (Owned<B, R>, Completion<R>) {
         (self.0.view)(&mut self.0.buffer)
     }
 
-    fn finish(self: Box<Self>, outcome: Result<Received>, unclaimed: &mut Unclaimed) {
+    fn finish(
+        self: Box<Self>,
+        outcome: Result<Received>,
+        op: Identity<'_>,
+        unclaimed: &mut Unclaimed,
+    ) {
         let (Owned { buffer, output, .. }, completion) = *self;
-        completion.fill(outcome.map(|received| output(buffer, received)), unclaimed);
+        completion.fill(outcome.map(|received| output(buffer, received)), op, unclaimed);
     }
 }

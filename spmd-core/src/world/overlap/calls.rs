@@ -6,8 +6,7 @@ use std::rc::Rc;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::background::Job;
-use super::buffer::{Buffer, Owned, View};
-use super::receives::{Receive, outcome};
+use super::buffer::{Owned, View};
 use super::request::Request;
 use super::scope::{Scope, State};
 use super::ticket;
@@ -17,7 +16,7 @@ use crate::driver::{self, Received};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::op::Op;
-use crate::proto::{Call, Combine, Length, Method, OpId, RecvOp, Sink};
+use crate::proto::{Call, Combine, Method, OpId, Sink};
 use crate::wire::Collective;
 use crate::world::operator::Operator;
 use crate::world::terms::{Terms, check_owner, resolve};
@@ -141,7 +140,9 @@ impl<'env> Overlap<'env> {
                 view: |data| View::Source(cast_slice(B::as_ref(data))),
                 output: |data, _| data,
             };
-            Ok(self.hand_over((id, 0, call), owned, |buffer| core.sends.add(id, op, buffer)))
+            let (ticket, completion) = ticket::pair();
+            core.sends.add(id, op, Box::new((owned, completion)));
+            Ok(Request::started(&self.scope, (id, call), 0, ticket))
         })
     }
 
@@ -339,7 +340,7 @@ impl<'env> Overlap<'env> {
     }
 
     /// Starts an operation on that many bytes. An error is for its request to report.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn start<R>(
         &self,
@@ -347,23 +348,27 @@ impl<'env> Overlap<'env> {
         bytes: usize,
         work: impl FnOnce(&mut State<'env>, OpId, &Call) -> Result<Request<'env, R>>,
     ) -> Request<'env, R> {
-        let location = std::panic::Location::caller();
-        let request = self.scope.with(|state| {
-            let (id, call) =
-                (state.new_id(bytes), terms.call_at(state.core().driver, &self.group, location));
-            state.core().driver.record_start(&call);
-            let request =
-                state.core().driver.check().and_then(|()| work(state, id, &call)).unwrap_or_else(
-                    |error| {
-                        let (ticket, completion) = ticket::pair(id, &call);
-                        completion.fill(Err(error), &mut state.core().unclaimed);
-                        Request::started(&self.scope, 0, ticket)
-                    },
+        let (location, mut request) = (std::panic::Location::caller(), None);
+        self.scope.with(
+            #[inline(always)]
+            |state| {
+                let (id, call) = (
+                    state.new_id(bytes),
+                    terms.call_at(state.core().driver, &self.group, location),
                 );
-            state.advance();
-            state.core().driver.record_started();
-            request
-        });
+                state.core().driver.record_start(&call);
+                match state.core().driver.check().and_then(|()| work(state, id, &call)) {
+                    Ok(started) => request = Some(started),
+                    Err(error) => {
+                        let (ticket, completion) = ticket::pair();
+                        completion.fill(Err(error), (id, &call), &mut state.core().unclaimed);
+                        request = Some(Request::started(&self.scope, (id, &call), 0, ticket));
+                    }
+                }
+                state.advance();
+                state.core().driver.record_started();
+            },
+        );
         request.unwrap_or_else(|| Request::done(Err(ended())))
     }
 
@@ -384,34 +389,16 @@ impl<'env> Overlap<'env> {
             let (core, View::Sink(sink)) = (state.core(), (owned.view)(&mut owned.buffer)) else {
                 unreachable!("a receive has a sink")
             };
-            let room = if let Sink::Copy(bytes) = &sink { Some(bytes.len()) } else { None };
-            let length = Length::AtMost(room.map_or(u64::MAX, |room| room as u64));
-            let mut op = RecvOp::new(*call, source, length, size_of::<E>());
-            let (slot, any_of) =
-                (core.receives.next_slot(), source.is_none().then_some(&self.group));
-            core.driver.engine_mut().post(slot as OpId, &mut op, sink);
-            core.driver.flush();
-            if op.is_done() {
-                let received = outcome(core.driver, &op, any_of)?;
+            let wanted = (source, size_of::<E>());
+            if let Some(received) =
+                core.receives.post(core.driver, (call, &self.group), wanted, sink)?
+            {
                 return Ok(Request::done(Ok((owned.output)(owned.buffer, received))));
             }
-            Ok(self.hand_over((id, slot, call), owned, |buffer| {
-                core.receives.add(Receive::new(id, (op, any_of), room, buffer))
-            }))
+            let (ticket, completion) = ticket::pair();
+            let slot = core.receives.keep(id, Box::new((owned, completion)));
+            Ok(Request::started(&self.scope, (id, call), slot, ticket))
         })
-    }
-
-    /// Gives the scope a buffer whose operation has not finished.
-    #[inline(always)]
-    fn hand_over<B: Send + 'env, R: Send + 'env>(
-        &self,
-        (id, slot, call): (OpId, usize, &Call),
-        owned: Owned<B, R>,
-        add: impl FnOnce(Box<dyn Buffer + 'env>),
-    ) -> Request<'env, R> {
-        let (ticket, completion) = ticket::pair(id, call);
-        add(Box::new((owned, completion)));
-        Request::started(&self.scope, slot, ticket)
     }
 
     #[track_caller]
@@ -424,9 +411,9 @@ impl<'env> Overlap<'env> {
         self.start(terms, bytes, |state, id, call| {
             let checked = terms.check_root((call, &self.group));
             checked.map_err(|error| state.core().driver.engine_mut().fail(error))?;
-            let (ticket, completion) = ticket::pair(id, call);
+            let (ticket, completion) = ticket::pair();
             state.collectives().push((id, *call, &self.group), Box::new(op), algorithm, completion);
-            Ok(Request::started(&self.scope, 0, ticket))
+            Ok(Request::started(&self.scope, (id, call), 0, ticket))
         })
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! A [`scope`] owns every operation and its buffer, and a [`Request`] is only a ticket. [`sends`] and
 //! [`receives`] are entries in tables, and collectives are futures that run in the [`background`].
-//! Whichever thread holds the scope's lock takes a [`turn`] for all of them: the program's thread
+//! Whichever thread holds the scope's [`lock`] takes a [`turn`] for all of them: the program's thread
 //! when it waits, and the [`progress`] thread while it does not. Outside a scope none of this exists.
 
 mod background;
 mod buffer;
 mod calls;
+mod index;
+mod lock;
 #[allow(unsafe_code)]
 mod progress;
 mod receives;

@@ -1,27 +1,25 @@
-//! The receives that are under way in a scope. A message finds its receive in constant time.
+//! The receives that are under way in a scope.
 //!
 //! The engine knows each by its *slot*, which is used again once the receive has finished. The
 //! scope knows it by its id, which says when it was started.
 
 use std::collections::BTreeSet;
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
 
 use super::buffer::{Buffer, View};
+use super::index::{Index, Key};
 use super::ticket::Unclaimed;
 use crate::driver::{Driver, Received};
 use crate::error::{Error, Result};
 use crate::group::Group;
-use crate::proto::{Blocked, Call, OpId, Posted, RecvOp, Sink};
+use crate::proto::{Blocked, Call, Length, OpId, Posted, RecvOp, Sink};
 use crate::wire::Signature;
 
 #[derive(Default)]
 pub(super) struct Receives<'env> {
-    slots: Vec<Option<Receive<'env>>>,
+    slots: Vec<Receive<'env>>,
     free: Vec<usize>,
-    /// The first and the last of the receives that may still be posted, for each key.
-    lists: FxHashMap<Key, (usize, usize)>,
+    /// The receives that may still be posted.
+    index: Index,
     /// The slots of the receives for which no message may ever come: those from any rank, and those
     /// from a rank that has left.
     doubtful: BTreeSet<usize>,
@@ -31,12 +29,11 @@ pub(super) struct Receives<'env> {
     departures: usize,
 }
 
-/// A group, a tag and a source.
-type Key = (u64, u32, u32);
-
+/// The source in the key of a receive from any rank.
 const ANY: u32 = u32::MAX;
 
-pub(super) struct Receive<'env> {
+/// It is overwritten in place, which is much quicker than moving a new one in.
+struct Receive<'env> {
     id: OpId,
     op: RecvOp,
     /// The group, if the source may be any of its ranks.
@@ -44,29 +41,8 @@ pub(super) struct Receive<'env> {
     /// The length of a buffer that is filled in place. `AsMut` need not give the same one twice.
     room: Option<usize>,
     is_spoiled: bool,
+    /// `None` in a free slot.
     buffer: Option<Box<dyn Buffer + 'env>>,
-    /// While it is in a list: the list's key, and the slots before and after it.
-    links: Option<(Key, Option<usize>, Option<usize>)>,
-}
-
-impl<'env> Receive<'env> {
-    #[inline(always)]
-    pub(super) fn new(
-        id: OpId,
-        (op, any_of): (RecvOp, Option<&Group>),
-        room: Option<usize>,
-        buffer: Box<dyn Buffer + 'env>,
-    ) -> Self {
-        Self {
-            id,
-            op,
-            any_of: any_of.cloned(),
-            room,
-            is_spoiled: false,
-            buffer: Some(buffer),
-            links: None,
-        }
-    }
 }
 
 impl<'env> Receives<'env> {
@@ -76,45 +52,65 @@ impl<'env> Receives<'env> {
     }
 
     pub(super) fn calls(&self) -> impl Iterator<Item = (OpId, &Call)> {
-        self.slots.iter().flatten().map(|recv| (recv.id, recv.op.call()))
+        self.all().map(|recv| (recv.id, recv.op.call()))
     }
 
-    /// The slot that the next receive will have.
-    #[inline]
-    pub(super) fn next_slot(&self) -> usize {
-        self.free.last().copied().unwrap_or(self.slots.len())
-    }
-
-    /// For a receive that has been posted, and has not finished.
+    /// Posts a receive of elements of `unit` bytes, from any rank of the group if it has no
+    /// `source`. Unless that has finished at once, [`keep`](Self::keep) must follow.
     #[inline(always)]
-    pub(super) fn add(&mut self, receive: Receive<'env>) {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
-        self.slots[slot] = Some(receive);
-        self.link(slot);
+    pub(super) fn post(
+        &mut self,
+        driver: &mut Driver<'_>,
+        (call, group): (&Call, &Group),
+        (source, unit): (Option<usize>, usize),
+        sink: Sink<'_>,
+    ) -> Result<Option<Received>> {
+        let slot = self.free.last().copied().unwrap_or_else(|| self.grow(call));
+        let Receive { op, any_of, room, .. } = &mut self.slots[slot];
+        *room = if let Sink::Copy(bytes) = &sink { Some(bytes.len()) } else { None };
+        op.renew(call, source, Length::AtMost(room.map_or(u64::MAX, |room| room as u64)), unit);
+        driver.engine_mut().post(slot as OpId, op, sink);
+        driver.flush();
+        let group = source.is_none().then_some(group);
+        if op.is_done() {
+            return outcome(driver, op, group).map(Some);
+        }
+        *any_of = group.cloned();
+        Ok(None)
+    }
+
+    /// Takes the buffer of the receive that has just been posted, and gives its slot.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, id: OpId, buffer: Box<dyn Buffer + 'env>) -> usize {
+        let slot = self.free.pop().expect("a receive has been posted");
+        let recv = &mut self.slots[slot];
+        (recv.id, recv.buffer) = (id, Some(buffer));
+        if recv.any_of.is_some() {
+            self.doubtful.insert(slot);
+        }
+        if self.departures > 0 {
+            self.touched.push(slot);
+        }
+        let Signature { group, tag, .. } = recv.op.call().signature;
+        self.index.add((group, tag, recv.op.source().map_or(ANY, |source| source as u32)), slot);
+        slot
     }
 
     /// Removes a receive that no message has matched, and returns its buffer.
     pub(super) fn withdraw(&mut self, id: OpId, slot: usize) -> Option<Box<dyn Buffer + 'env>> {
-        let recv = self
-            .slots
-            .get_mut(slot)?
-            .as_mut()
-            .filter(|recv| recv.id == id && recv.op.is_posted())?;
-        let buffer = recv.buffer.take();
-        self.remove(slot);
-        buffer
+        let recv = self.slots.get_mut(slot).filter(|recv| recv.id == id && recv.op.is_posted())?;
+        let buffer = recv.buffer.take()?;
+        self.vacate(slot);
+        Some(buffer)
     }
 
     /// Ends the receives that are complete.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, driver: &mut Driver<'_>, unclaimed: &mut Unclaimed) {
         let departures = driver.engine().peers().departures();
         if departures != self.departures {
             self.departures = departures;
-            self.touched.extend((0..self.slots.len()).rev());
+            self.touch_all();
         }
         while let Some(slot) = self.touched.pop() {
             self.settle(driver, slot, unclaimed);
@@ -136,7 +132,7 @@ impl<'env> Receives<'env> {
         is_awaited: impl Fn(OpId) -> bool,
     ) {
         for &slot in &self.doubtful {
-            let Some(Receive { id, op, any_of, .. }) = &mut self.slots[slot] else { continue };
+            let Receive { id, op, any_of, .. } = &mut self.slots[slot];
             match (op.source(), any_of) {
                 _ if !op.is_posted() || !is_awaited(*id) => {}
                 (Some(leaver), _) => driver.engine_mut().fail_for_leaver(op.call(), leaver),
@@ -151,8 +147,10 @@ impl<'env> Receives<'env> {
 
     /// Ends every receive with the world's failure.
     pub(super) fn fail(&mut self, failure: &Error, unclaimed: &mut Unclaimed) {
-        for buffer in std::mem::take(self).slots.into_iter().filter_map(|recv| recv?.buffer) {
-            buffer.finish(Err(failure.clone()), unclaimed);
+        for Receive { id, op, buffer, .. } in std::mem::take(self).slots {
+            if let Some(buffer) = buffer {
+                buffer.finish(Err(failure.clone()), (id, op.call()), unclaimed);
+            }
         }
     }
 
@@ -163,7 +161,7 @@ impl<'env> Receives<'env> {
         blocked: &mut Blocked,
         needs: impl Fn(OpId) -> bool,
     ) {
-        for Receive { id, op, any_of, .. } in self.slots.iter().flatten() {
+        for Receive { id, op, any_of, .. } in self.all() {
             if op.source().is_some_and(|source| driver.engine().peers().has_left(source)) {
                 continue;
             }
@@ -175,83 +173,60 @@ impl<'env> Receives<'env> {
         }
     }
 
+    fn all(&self) -> impl Iterator<Item = &Receive<'env>> {
+        self.slots.iter().filter(|recv| recv.buffer.is_some())
+    }
+
+    /// Adds a free slot.
+    #[cold]
+    fn grow(&mut self, call: &Call) -> usize {
+        let op = RecvOp::new(*call, None, Length::Exactly(0), 1);
+        let (id, any_of, room, is_spoiled, buffer) = Default::default();
+        self.free.push(self.slots.len());
+        self.slots.push(Receive { id, op, any_of, room, is_spoiled, buffer });
+        self.slots.len() - 1
+    }
+
+    #[cold]
+    fn touch_all(&mut self) {
+        self.touched.extend((0..self.slots.len()).rev());
+    }
+
+    #[inline(never)]
     fn settle(&mut self, driver: &mut Driver<'_>, slot: usize, unclaimed: &mut Unclaimed) {
-        let Some(Receive { op, any_of, is_spoiled, buffer, .. }) = &mut self.slots[slot] else {
-            return;
-        };
+        let Receive { id, op, any_of, is_spoiled, buffer, .. } = &mut self.slots[slot];
         if *is_spoiled {
             let error = op.call().changed_buffer(driver.engine().rank());
             driver.engine_mut().fail(error);
-        } else if op.is_done()
-            && let Some(buffer) = buffer.take()
+        } else if let Some(buffer) = buffer.take_if(|_| op.is_done()) {
+            buffer.finish(outcome(driver, op, any_of.as_ref()), (*id, op.call()), unclaimed);
+            self.vacate(slot);
+        } else if buffer.is_some()
+            && op.source().is_some_and(|source| driver.engine().peers().has_left(source))
         {
-            buffer.finish(outcome(driver, op, any_of.as_ref()), unclaimed);
-            self.remove(slot);
-        } else if op.source().is_some_and(|source| driver.engine().peers().has_left(source)) {
             self.doubtful.insert(slot);
         }
     }
 
-    fn link(&mut self, slot: usize) {
-        let Some(Receive { op, any_of, links, .. }) = &mut self.slots[slot] else { return };
-        if any_of.is_some() {
-            self.doubtful.insert(slot);
-        }
-        if self.departures > 0 {
-            self.touched.push(slot);
-        }
-        let Signature { group, tag, .. } = op.call().signature;
-        let key = (group, tag, op.source().map_or(ANY, |source| source as u32));
-        let (_, last) = self.lists.entry(key).or_insert((slot, slot));
-        let previous = Some(std::mem::replace(last, slot)).filter(|&last| last != slot);
-        *links = Some((key, previous, None));
-        if let Some((.., next)) = self.links_of(previous) {
-            *next = Some(slot);
-        }
-    }
-
-    fn unlink(&mut self, slot: usize) {
-        let Some((key, previous, next)) =
-            self.slots[slot].as_mut().and_then(|recv| recv.links.take())
-        else {
-            return;
-        };
-        self.links_of(previous).into_iter().for_each(|links| links.2 = next);
-        self.links_of(next).into_iter().for_each(|links| links.1 = previous);
-        let Entry::Occupied(mut list) = self.lists.entry(key) else { return };
-        match (previous, next) {
-            (None, None) => drop(list.remove()),
-            (None, Some(next)) => list.get_mut().0 = next,
-            (Some(previous), None) => list.get_mut().1 = previous,
-            (Some(_), Some(_)) => {}
-        }
-    }
-
-    #[inline]
-    fn links_of(
-        &mut self,
-        slot: Option<usize>,
-    ) -> Option<&mut (Key, Option<usize>, Option<usize>)> {
-        self.slots[slot?].as_mut()?.links.as_mut()
-    }
-
-    fn remove(&mut self, slot: usize) {
-        self.unlink(slot);
+    /// Frees a slot whose buffer has been taken.
+    #[inline(always)]
+    fn vacate(&mut self, slot: usize) {
+        self.index.remove(slot);
         if self.has_doubtful() {
             self.doubtful.remove(&slot);
         }
-        self.slots[slot] = None;
+        self.slots[slot].any_of = None;
         self.free.push(slot);
     }
 
     /// The id and the slot of the oldest receive with this key that no message has matched.
-    #[inline]
+    #[inline(always)]
     fn first_posted(&mut self, key: Key) -> Option<(OpId, usize)> {
         loop {
-            let &(slot, _) = self.lists.get(&key)?;
-            match self.slots[slot].as_ref()? {
+            let slot = self.index.oldest(key)?;
+            match &self.slots[slot] {
                 recv if recv.op.is_posted() => return Some((recv.id, slot)),
-                _ => self.unlink(slot),
+                _ => self.index.remove(slot),
             }
         }
     }
@@ -259,18 +234,14 @@ impl<'env> Receives<'env> {
 
 /// Of a finished receive. For a wildcard, the group numbers the source.
 #[inline]
-pub(super) fn outcome(
-    driver: &mut Driver<'_>,
-    op: &RecvOp,
-    any_of: Option<&Group>,
-) -> Result<Received> {
+fn outcome(driver: &mut Driver<'_>, op: &RecvOp, any_of: Option<&Group>) -> Result<Received> {
     driver.record_receives(std::slice::from_ref(op));
     let (source, bytes) = op.outcome()?;
     Ok((any_of.map_or(Ok(source), |group| driver.source_in(group, source))?, bytes))
 }
 
 impl Posted for Receives<'_> {
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, source: usize, &Signature { group, tag, .. }: &Signature) -> Option<OpId> {
         let mut oldest = self.first_posted((group, tag, source as u32));
         if self.has_doubtful() {
@@ -279,10 +250,10 @@ impl Posted for Receives<'_> {
         oldest.map(|(_, slot)| slot as OpId)
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, _: bool, slot: OpId) -> Option<(&mut RecvOp, Sink<'_>)> {
         let slot = slot as usize;
-        let Receive { op, room, is_spoiled, buffer, .. } = self.slots.get_mut(slot)?.as_mut()?;
+        let Receive { op, room, is_spoiled, buffer, .. } = self.slots.get_mut(slot)?;
         if self.touched.last() != Some(&slot) {
             self.touched.push(slot);
         }

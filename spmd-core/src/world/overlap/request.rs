@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use super::scope::{Scope, State};
-use super::ticket::Ticket;
+use super::ticket::{Identity, Ticket};
 use super::turn::{Awaited, Goal};
 use crate::driver;
 use crate::error::Result;
@@ -28,6 +28,8 @@ enum Stage<'env, R> {
 
 struct Started<'env, R> {
     scope: Rc<Scope<'env>>,
+    id: OpId,
+    call: Call,
     /// Where it is, if it is a receive.
     slot: usize,
     ticket: Ticket<R>,
@@ -37,10 +39,11 @@ impl<'env, R> Request<'env, R> {
     /// Waits until the operation has finished, and gives its result. It also reports a refusal of
     /// the arguments that the operation was started with.
     #[doc(alias = "MPI_Wait")]
-    pub fn wait(self) -> Result<R> {
+    #[inline]
+    pub fn wait(mut self) -> Result<R> {
         match self.stage {
             Stage::Done(result) => result,
-            Stage::Started(started) => started.wait(),
+            Stage::Started(ref mut started) => started.wait(),
         }
     }
 
@@ -48,10 +51,10 @@ impl<'env, R> Request<'env, R> {
     /// the scope's operations.
     #[doc(alias = "MPI_Test", alias = "is_completed")]
     pub fn is_done(&self) -> bool {
-        if let Stage::Started(Started { scope, ticket, .. }) = &self.stage
-            && let Some((id, call)) = ticket.identity().filter(|_| !ticket.is_filled())
+        if let Stage::Started(Started { scope, id, call, ticket, .. }) = &self.stage
+            && !ticket.is_filled()
         {
-            let goal = Goal { call: *call, awaited: Awaited::Polled(id) };
+            let goal = Goal { call: *call, awaited: Awaited::Polled(*id) };
             scope.with(|state| state.wait(goal, |_| ticket.is_filled()));
         }
         self.has_finished()
@@ -61,10 +64,9 @@ impl<'env, R> Request<'env, R> {
     /// operation, it is the same as [`wait`](Self::wait).
     #[doc(alias = "MPI_Cancel")]
     pub fn cancel(self) -> Result<Option<R>> {
-        if let Stage::Started(Started { scope, slot, ticket }) = &self.stage
-            && let Some((id, _)) = ticket.identity()
+        if let Stage::Started(Started { scope, id, slot, .. }) = &self.stage
             && let Some(Some(_buffer)) =
-                scope.with(|state| state.core().receives.withdraw(id, *slot))
+                scope.with(|state| state.core().receives.withdraw(*id, *slot))
         {
             return Ok(None);
         }
@@ -75,8 +77,14 @@ impl<'env, R> Request<'env, R> {
         Self { stage: Stage::Done(result) }
     }
 
-    pub(super) fn started(scope: &Rc<Scope<'env>>, slot: usize, ticket: Ticket<R>) -> Self {
-        Self { stage: Stage::Started(Started { scope: scope.clone(), slot, ticket }) }
+    #[inline(always)]
+    pub(super) fn started(
+        scope: &Rc<Scope<'env>>,
+        (id, &call): Identity<'_>,
+        slot: usize,
+        ticket: Ticket<R>,
+    ) -> Self {
+        Self { stage: Stage::Started(Started { scope: scope.clone(), id, call, slot, ticket }) }
     }
 
     pub(super) fn has_finished(&self) -> bool {
@@ -89,35 +97,29 @@ impl<'env, R> Request<'env, R> {
     /// The id and the call of an operation that has been started in that scope.
     pub(super) fn identity_in(&self, scope: &Rc<Scope<'env>>) -> Option<(OpId, Call)> {
         let Stage::Started(started) = &self.stage else { return None };
-        let (id, call) = started.ticket.identity()?;
-        Rc::ptr_eq(&started.scope, scope).then_some((id, *call))
+        Rc::ptr_eq(&started.scope, scope).then_some((started.id, started.call))
     }
 }
 
 impl<'env, R> Started<'env, R> {
-    fn wait(mut self) -> Result<R> {
-        let Self { scope, ticket, .. } = &mut self;
+    fn wait(&mut self) -> Result<R> {
+        let Self { scope, id, call, ticket, .. } = self;
         let claim = |state: &mut State<'env>| {
-            let (id, &call) = ticket.identity()?;
-            state.wait(Goal { call, awaited: Awaited::One(id) }, |_| ticket.is_filled());
+            state.wait(Goal { call: *call, awaited: Awaited::One(*id) }, |_| ticket.is_filled());
             let core = state.core();
-            ticket.take().map(|result| {
-                result.map_err(|error| {
-                    core.unclaimed.claim(id);
-                    driver::report(core.driver, &call, error)
-                })
-            })
+            core.unclaimed.claim(*id).map(|error| driver::report(core.driver, call, error))
         };
-        scope.with(claim).unwrap_or_else(|| ticket.take()).expect("the operation has finished")
+        let reported = scope.with(claim).flatten();
+        let result = ticket.take().expect("the operation has finished");
+        reported.map_or(result, Err)
     }
 }
 
 impl<R> Drop for Started<'_, R> {
+    #[inline]
     fn drop(&mut self) {
-        if let Some((id, _)) = self.ticket.identity()
-            && let Some(Err(_)) = self.ticket.take()
-        {
-            self.scope.abandon(id);
+        if let Some(Err(_)) = self.ticket.take() {
+            self.scope.abandon(self.id);
         }
     }
 }

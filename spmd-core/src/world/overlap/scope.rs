@@ -3,9 +3,8 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::background::Collectives;
+use super::lock::Lock;
 use super::progress::{Outcome, Progress, Task};
 use super::turn::{Awaited, Core, Goal};
 use crate::driver;
@@ -13,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::proto::{Call, OpId};
 
 pub(super) struct Scope<'env> {
-    state: Mutex<State<'env>>,
+    state: Lock<State<'env>>,
     /// `None` in a simulation, where requests move only inside the program's calls.
     progress: Option<&'env Progress>,
 }
@@ -36,7 +35,7 @@ impl<'env> Scope<'env> {
         let progress = Some(progress).filter(|_| !core.driver.is_simulated());
         let (core, collectives) = (Some(Box::new(core)), Collectives::new());
         Self {
-            state: Mutex::new(State {
+            state: Lock::new(State {
                 core,
                 collectives,
                 next_id: 0,
@@ -95,16 +94,7 @@ impl<'env> Scope<'env> {
 
 impl Task for Scope<'_> {
     fn step(&self) -> Outcome {
-        let Some(mut state) = self.state.try_lock() else { return Outcome::Pending };
-        if !state.is_pending() {
-            state.is_watched = false;
-            return Outcome::Idle;
-        }
-        let moves = state.core().driver.engine().moves();
-        state.panic = state.guard(State::turn).err();
-        let has_moved = state.core().driver.engine().moves() != moves;
-        MutexGuard::unlock_fair(state);
-        if has_moved { Outcome::Moved } else { Outcome::Pending }
+        self.state.visit(State::step).unwrap_or(Outcome::Pending)
     }
 }
 
@@ -127,7 +117,7 @@ impl<'env> State<'env> {
     }
 
     /// Does what new operations allow, without a poll.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self) {
         self.core().advance();
         if !self.collectives.is_empty() {
@@ -149,6 +139,7 @@ impl<'env> State<'env> {
     }
 
     /// Takes turns until `is_done`, which is asked only when an operation has finished.
+    #[inline(always)]
     pub(super) fn wait(&mut self, goal: Goal, mut is_done: impl FnMut(&Self) -> bool) {
         let only_once = matches!(goal.awaited, Awaited::Polled(_));
         if !only_once {
@@ -187,6 +178,18 @@ impl<'env> State<'env> {
         unseen.map_or(Ok(()), |(call, error)| Err(driver::report(driver, &call, error)))
     }
 
+    /// A turn on the progress thread.
+    fn step(&mut self) -> Outcome {
+        if !self.is_pending() {
+            self.is_watched = false;
+            return Outcome::Idle;
+        }
+        let moves = self.core().driver.engine().moves();
+        self.panic = self.guard(Self::turn).err();
+        let has_moved = self.core().driver.engine().moves() != moves;
+        if has_moved { Outcome::Moved } else { Outcome::Pending }
+    }
+
     #[inline]
     fn is_pending(&self) -> bool {
         !self.collectives.is_empty()
@@ -197,16 +200,21 @@ impl<'env> State<'env> {
     }
 
     /// If the world has failed, tells the other ranks, and ends all operations.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self) {
-        if let Some(core) = &mut self.core
-            && let Err(failure) = core.driver.check()
-        {
+        if let Some(Err(failure)) = self.core.as_ref().map(|core| core.driver.check()) {
+            self.fail(&failure);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, failure: &Error) {
+        if let Some(core) = &mut self.core {
             core.driver.engine_mut().announce_failure();
             core.driver.flush();
-            core.sends.fail(&failure, &mut core.unclaimed);
-            core.receives.fail(&failure, &mut core.unclaimed);
-            self.collectives.fail(&failure, &mut core.unclaimed);
+            core.sends.fail(failure, &mut core.unclaimed);
+            core.receives.fail(failure, &mut core.unclaimed);
+            self.collectives.fail(failure, &mut core.unclaimed);
         }
     }
 

@@ -38,6 +38,7 @@ impl<'env> Sends<'env> {
     }
 
     /// Sends as much of a new message as can go now. Returns the send, unless it has finished.
+    #[inline]
     pub(super) fn start(
         &self,
         driver: &mut Driver<'_>,
@@ -79,8 +80,8 @@ impl<'env> Sends<'env> {
 
     /// Ends every send with the world's failure.
     pub(super) fn fail(&mut self, failure: &Error, unclaimed: &mut Unclaimed) {
-        for (_, buffer) in self.lanes.drain().flat_map(|(_, lane)| lane.all.into_values()) {
-            buffer.finish(Err(failure.clone()), unclaimed);
+        for (id, (op, buffer)) in self.lanes.drain().flat_map(|(_, lane)| lane.all) {
+            buffer.finish(Err(failure.clone()), (id, op.call()), unclaimed);
         }
     }
 
@@ -146,7 +147,7 @@ impl Lane<'_> {
 
     fn finish(&mut self, id: OpId, outcome: Result<()>, unclaimed: &mut Unclaimed) {
         if let Some((op, buffer)) = self.all.remove(&id) {
-            buffer.finish(outcome.map(|()| (op.dest(), op.total())), unclaimed);
+            buffer.finish(outcome.map(|()| (op.dest(), op.total())), (id, op.call()), unclaimed);
         }
     }
 }

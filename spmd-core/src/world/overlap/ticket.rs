@@ -1,24 +1,18 @@
 //! How the result of an operation gets to its request, and which errors nobody has seen.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::proto::{Call, OpId};
 
 /// What a request claims its result with.
-pub(super) struct Ticket<R>(Option<Arc<Shared<R>>>);
+pub(super) struct Ticket<R>(Option<oneshot::Receiver<Result<R>>>);
 
 /// What an operation hands in its result with.
-pub(super) struct Completion<R>(Arc<Shared<R>>);
+pub(super) struct Completion<R>(oneshot::Sender<Result<R>>);
 
-struct Shared<R> {
-    id: OpId,
-    call: Call,
-    result: Mutex<Option<Result<R>>>,
-}
+/// An operation, and the call that started it.
+pub(super) type Identity<'a> = (OpId, &'a Call);
 
 /// The errors of a scope that no `wait` has returned. It grows only with the requests that the
 /// program still holds.
@@ -33,42 +27,40 @@ pub(super) struct Unclaimed {
 
 /// The two ends of the way from an operation to its request.
 #[inline]
-pub(super) fn pair<R>(id: OpId, call: &Call) -> (Ticket<R>, Completion<R>) {
-    let shared = Arc::new(Shared { id, call: *call, result: Mutex::new(None) });
-    (Ticket(Some(shared.clone())), Completion(shared))
+pub(super) fn pair<R>() -> (Ticket<R>, Completion<R>) {
+    let (sender, receiver) = oneshot::channel();
+    (Ticket(Some(receiver)), Completion(sender))
 }
 
 impl<R> Completion<R> {
-    pub(super) fn fill(self, result: Result<R>, unclaimed: &mut Unclaimed) {
-        let Shared { id, call, result: place } = &*self.0;
+    #[inline(always)]
+    pub(super) fn fill(
+        self,
+        result: Result<R>,
+        (id, call): Identity<'_>,
+        unclaimed: &mut Unclaimed,
+    ) {
         unclaimed.finished += 1;
-        if let Err(error) = &result {
-            unclaimed.held.insert(*id, (*call, error.clone()));
-            if Arc::strong_count(&self.0) == 1 {
-                unclaimed.abandon(*id);
+        match result {
+            Ok(output) => drop(self.0.send(Ok(output))),
+            Err(error) => {
+                unclaimed.held.insert(id, (*call, error.clone()));
+                self.0.send(Err(error)).unwrap_or_else(|_| unclaimed.abandon(id));
             }
         }
-        *place.lock() = Some(result);
     }
 }
 
 impl<R> Ticket<R> {
-    /// The operation's id and call, until the result has been taken.
-    #[inline]
-    pub(super) fn identity(&self) -> Option<(OpId, &Call)> {
-        self.0.as_ref().map(|shared| (shared.id, &shared.call))
-    }
-
-    /// Filling uses up the completion, so this needs no lock.
     #[inline]
     pub(super) fn is_filled(&self) -> bool {
-        self.0.as_ref().is_none_or(|shared| Arc::strong_count(shared) == 1)
+        self.0.as_ref().is_none_or(|receiver| receiver.has_message() || receiver.is_closed())
     }
 
     /// The result, if there is one. The ticket is void afterwards.
     #[inline]
     pub(super) fn take(&mut self) -> Option<Result<R>> {
-        Arc::into_inner(self.0.take()?)?.result.into_inner()
+        self.0.take().filter(oneshot::Receiver::has_message)?.recv().ok()
     }
 }
 
@@ -77,8 +69,10 @@ impl Unclaimed {
         self.finished
     }
 
-    pub(super) fn claim(&mut self, id: OpId) {
-        self.held.remove(&id);
+    /// The operation's error, if it has one.
+    #[inline]
+    pub(super) fn claim(&mut self, id: OpId) -> Option<Error> {
+        if self.held.is_empty() { None } else { self.held.remove(&id).map(|(_, error)| error) }
     }
 
     /// Nobody can wait for that operation any more.
@@ -102,14 +96,14 @@ mod tests {
     #[test]
     fn the_earliest_error_that_nobody_claimed_is_kept_and_dropped_requests_take_no_room() {
         let (mut unclaimed, call) = (Unclaimed::default(), Call::tagged(0));
-        let (_request, first) = pair::<()>(0, &call);
-        first.fill(Err(Error::new(ErrorKind::Mismatch, 0)), &mut unclaimed);
+        let (_request, first) = pair::<()>();
+        first.fill(Err(Error::new(ErrorKind::Mismatch, 0)), (0, &call), &mut unclaimed);
         for id in (1..100).rev() {
-            let completion = pair::<()>(id, &call).1;
-            completion.fill(Err(Error::new(ErrorKind::Mismatch, id)), &mut unclaimed);
+            let completion = pair::<()>().1;
+            completion.fill(Err(Error::new(ErrorKind::Mismatch, id)), (id, &call), &mut unclaimed);
         }
         assert_eq!(unclaimed.held.len(), 1);
-        unclaimed.claim(0);
+        assert_eq!(unclaimed.claim(0).unwrap().to_string(), "0");
         assert_eq!(unclaimed.first().unwrap().1.to_string(), "1");
     }
 }

@@ -65,10 +65,12 @@ impl<'env> Core<'env> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_goal(&mut self, goal: Option<Goal>) {
+        if goal.is_some() {
+            self.wait.reset();
+        }
         self.goal = goal;
-        self.wait.reset();
     }
 
     pub(super) fn grant_turn(&mut self, has_turn: bool) {
@@ -112,7 +114,7 @@ impl<'env> Core<'env> {
         self.advance();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self) {
         if !self.sends.is_empty() {
             self.sends.advance(self.driver, &mut self.unclaimed);
@@ -166,6 +168,7 @@ impl Awaited {
 }
 
 impl Posted for Both<'_, '_> {
+    #[inline(always)]
     fn find(&mut self, source: usize, signature: &Signature) -> Option<OpId> {
         match signature.is_collective() {
             true => self.1.as_mut()?.find(source, signature),
@@ -173,6 +176,7 @@ impl Posted for Both<'_, '_> {
         }
     }
 
+    #[inline(always)]
     fn get(&mut self, collective: bool, id: OpId) -> Option<(&mut RecvOp, Sink<'_>)> {
         if collective { self.1.as_mut()?.get(collective, id) } else { self.0.get(collective, id) }
     }
