@@ -20,7 +20,7 @@ pub(crate) use ending::{close, end_links, report, spread_failure};
 pub(crate) use gate::{Awaited, Gate};
 pub(crate) use message::{Incoming, Many, One, Outgoing, Received, Target};
 pub(crate) use probe::{Patience, probe};
-pub(crate) use pump::{Driver, DriverOf};
+pub(crate) use pump::{Driver, DriverOf, Outset};
 pub(crate) use recovering::recover;
 pub(crate) use step::{BATCH, Step, exchange, recv, send, swap};
 pub(crate) use wait::{Wait, Work};

@@ -31,6 +31,13 @@ pub(crate) struct DriverOf<T: ?Sized> {
     transport: T,
 }
 
+/// What a rank knows when it starts, besides its transport and its options.
+#[derive(Clone, Copy)]
+pub(crate) struct Outset {
+    pub(crate) start: Start,
+    pub(crate) cores: Option<Cores>,
+}
+
 /// Whether the program is in a call. One test of it covers both of the rare ways to enter one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Presence {
@@ -43,7 +50,7 @@ enum Presence {
 pub(crate) type Driver<'t> = DriverOf<dyn Transport + 't>;
 
 impl<T: Transport> DriverOf<T> {
-    pub(crate) fn new(transport: T, options: &Options, start: Start, cores: Option<Cores>) -> Self {
+    pub(crate) fn new(transport: T, options: &Options, Outset { start, cores }: Outset) -> Self {
         let hello = Hello {
             limits: options.limits(),
             place: Place { host: transport.host(), cores },

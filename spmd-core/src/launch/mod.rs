@@ -8,12 +8,12 @@ use std::thread;
 
 pub use error::{LaunchError, RankFailure};
 
+use crate::driver::Outset;
 use crate::error::{BoxError, Error, ErrorKind, panic_text};
 use crate::options::Options;
-use crate::placement::Cores;
 use crate::proto::{Method, Start};
 use crate::transport::Transport;
-use crate::world::{World, cores_of};
+use crate::world::{World, outset_of};
 
 /// What a main thread usually has, so that a program behaves alike as threads and as processes.
 const STACK: usize = 8 << 20;
@@ -49,8 +49,8 @@ fn launch_dyn<T: Transport, R: Send>(
     let options = if is_whole { options.in_process() } else { options };
     let one_host = transports.iter().all(|transport| transport.host() == transports[0].host());
     let start = if is_whole && one_host { Start::Together } else { Start::Apart };
-    let cores = cores_of(&transports[0], start);
-    let run = |transport| run_rank(transport, &options, (start, cores), &body);
+    let outset = outset_of(&transports[0], start);
+    let run = |transport| run_rank(transport, &options, outset, &body);
     if transports.len() == 1 {
         return conclude(transports.into_iter().map(run).collect());
     }
@@ -95,11 +95,11 @@ struct Panic(String);
 fn run_rank<T: Transport, R>(
     transport: T,
     options: &Options,
-    (start, cores): (Start, Option<Cores>),
+    outset: Outset,
     body: &impl Fn(&mut World<T>) -> Result<R, BoxError>,
 ) -> Ending<R> {
     let rank = transport.rank();
-    let mut world = match World::start(transport, options, start, cores) {
+    let mut world = match World::start(transport, options, outset) {
         Ok(world) => world,
         Err(error) => return Ending::unstarted(rank, error),
     };

@@ -9,6 +9,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::World;
+use crate::driver::Outset;
 use crate::error::Result;
 use crate::group::Group;
 use crate::placement::Cores;
@@ -16,9 +17,9 @@ use crate::proto::Start;
 use crate::transport::Transport;
 use cores::Allowance;
 
-/// The cores of a rank that starts on this thread, or on one that it spawns.
-pub(crate) fn cores_of(transport: &dyn Transport, start: Start) -> Option<Cores> {
-    match (transport.host(), start) {
+/// For a rank that starts on this thread, or on one that it spawns.
+pub(crate) fn outset_of(transport: &dyn Transport, start: Start) -> Outset {
+    let cores = match (transport.host(), start) {
         // A simulation is the same on every machine.
         (host, _) if transport.is_simulated() => host.map(|_| Cores { id: 0, count: 1 }),
         (None, Start::Apart) => None,
@@ -26,7 +27,8 @@ pub(crate) fn cores_of(transport: &dyn Transport, start: Start) -> Option<Cores>
             let cores = cores::allowed();
             Some(Cores { id: FxBuildHasher.hash_one(&cores), count: cores.len() as u64 })
         }
-    }
+    };
+    Outset { start, cores }
 }
 
 impl<T: Transport> World<T> {

@@ -20,18 +20,17 @@ use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
-pub(crate) use machine::cores_of;
+pub(crate) use machine::outset_of;
 pub use messages::Status;
 use overlap::Progress;
 pub use overlap::{Overlap, Request};
 use terms::Terms;
 
 use crate::collective::{Blocking, Context, Scratch, Shares};
-use crate::driver::{self, Driver, DriverOf, Wait};
+use crate::driver::{self, Driver, DriverOf, Outset, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::options::Options;
-use crate::placement::Cores;
 use crate::profile::Profile;
 use crate::proto::{Call, Combine, Method, Start};
 use crate::transport::Transport;
@@ -62,8 +61,8 @@ impl<T: Transport> World<T> {
     /// A world over any transport. It does not wait for the other ranks.
     #[doc(alias = "MPI_Init", alias = "init_process_group")]
     pub fn new(transport: T, options: Options) -> Result<Self> {
-        let cores = cores_of(&transport, Start::Apart);
-        Self::start(transport, &options, Start::Apart, cores)
+        let outset = outset_of(&transport, Start::Apart);
+        Self::start(transport, &options, outset)
     }
 
     /// This rank's number, counted from 0. Inside [`within`](Self::within), its rank in the group.
@@ -157,12 +156,7 @@ impl<T: Transport> World<T> {
         self.on_failure(move |failure| observer.take().into_iter().for_each(|once| once(failure)));
     }
 
-    pub(crate) fn start(
-        transport: T,
-        options: &Options,
-        start: Start,
-        cores: Option<Cores>,
-    ) -> Result<Self> {
+    pub(crate) fn start(transport: T, options: &Options, outset: Outset) -> Result<Self> {
         options.validate()?;
         let (rank, size) = (transport.rank(), transport.size());
         if rank >= size || size > MAX_RANKS {
@@ -172,7 +166,7 @@ impl<T: Transport> World<T> {
             );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        let driver = Box::new(DriverOf::new(transport, options, start, cores));
+        let driver = Box::new(DriverOf::new(transport, options, outset));
         let (group, (scratch, polling, progress)) =
             (driver.engine().groups().world().clone(), Default::default());
         let mut world = Self { driver, group, scratch, polling, progress };
