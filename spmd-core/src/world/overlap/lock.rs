@@ -1,8 +1,8 @@
 //! The lock of a scope, which the program's thread takes often and the progress thread seldom.
 //!
-//! A mutex that can be slept on needs an atomic exchange to unlock, which is a tenth of the time of
-//! a short request. So the value is behind a flag that nobody waits for, and the progress thread
-//! holds a real mutex as well, on which the program's thread can sleep.
+//! A mutex that can be slept on needs an atomic exchange to unlock, which would be nearly a tenth of
+//! the work of a short request. So the value is behind a flag that nobody waits for. During a
+//! *visit* the progress thread holds a real mutex as well, on which the program's thread can sleep.
 
 use parking_lot::{Mutex, MutexGuard};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
@@ -45,27 +45,30 @@ impl<T> Lock<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, mpsc};
     use std::thread;
+    use std::time::Duration;
 
     use super::*;
 
     #[test]
-    fn the_program_always_gets_the_lock_and_no_change_is_lost() {
-        let lock = Lock::new(0);
-        let visit = |count: &mut usize| {
-            let seen = *count;
-            thread::yield_now();
-            *count = seen + 1;
-        };
-        let visits = thread::scope(|threads| {
-            let visitor = threads.spawn(|| (0..200).filter_map(|_| lock.visit(visit)).count());
-            let mut own = 0;
-            while !visitor.is_finished() {
-                *lock.lock() += 1;
-                own += 1;
-            }
-            own + visitor.join().unwrap()
+    fn a_visit_does_not_wait_for_the_program() {
+        let lock = Lock::new(1);
+        let held = lock.lock();
+        assert_eq!(lock.visit(|value| *value), None);
+        drop(held);
+        assert_eq!(lock.visit(|value| *value), Some(1));
+    }
+
+    #[test]
+    fn the_program_waits_for_a_visit_and_sees_what_it_did() {
+        let (lock, (sender, seen)) = (Arc::new(Lock::new(0)), mpsc::channel());
+        let programs = lock.clone();
+        lock.visit(|value| {
+            thread::spawn(move || sender.send(*programs.lock()));
+            thread::sleep(Duration::from_millis(20));
+            *value = 1;
         });
-        assert_eq!(*lock.lock(), visits);
+        assert_eq!(seen.recv_timeout(Duration::from_secs(60)), Ok(1));
     }
 }
