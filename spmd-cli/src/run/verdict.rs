@@ -35,8 +35,9 @@ impl Ending {
 /// What the ranks did by themselves, before the launcher ended any.
 pub(super) struct Evidence {
     ranks: Vec<RankRecord>,
-    /// The ranks that have exited with a failure, in the order of their exits.
-    failed: Vec<usize>,
+    /// The ranks that have exited with a failure or been given up, in the order in which that became
+    /// known. The others can recover, and fail again, before the exit of a dead rank is seen.
+    casualties: Vec<usize>,
     /// Whether the job may succeed without the ranks that the others have given up.
     keep_going: bool,
     /// The most worlds that any rank has joined. A world forms for all ranks or for none.
@@ -60,13 +61,13 @@ struct RankRecord {
 impl Evidence {
     pub(super) fn new(size: usize, keep_going: bool) -> Self {
         let ranks = vec![RankRecord::default(); size];
-        Self { ranks, failed: Vec::new(), keep_going, worlds_formed: 0 }
+        Self { ranks, casualties: Vec::new(), keep_going, worlds_formed: 0 }
     }
 
     pub(super) fn exited(&mut self, rank: usize, exit: Exit) {
         self.ranks[rank].exit = Some(exit);
         if exit.failed() {
-            self.failed.push(rank);
+            self.casualties.push(rank);
         }
     }
 
@@ -77,14 +78,21 @@ impl Evidence {
             Report::Joined => {
                 // A program that starts another world has got over the failure of the last.
                 (record.blames, record.collective_fault) = (None, None);
-                (record.is_joining, record.is_in_world, record.is_given_up) = (false, true, false);
+                (record.is_joining, record.is_in_world) = (false, true);
+                if std::mem::take(&mut record.is_given_up) {
+                    self.casualties.retain(|&other| other != rank);
+                }
                 record.worlds_joined += 1;
                 self.worlds_formed = self.worlds_formed.max(record.worlds_joined);
             }
             Report::Closed => record.is_in_world = false,
             Report::Recovered(ref gone) => {
                 record.blames = None;
-                gone.iter().for_each(|&rank| self.ranks[rank].is_given_up = true);
+                for &rank in gone {
+                    if !std::mem::replace(&mut self.ranks[rank].is_given_up, true) {
+                        self.casualties.push(rank);
+                    }
+                }
             }
             Report::Blames(culprit) => record.blames = Some(culprit),
             Report::Sees { .. } => record.collective_fault = report.collective_fault(),
@@ -93,7 +101,7 @@ impl Evidence {
 
     /// Whether there is no point in waiting for the ranks that still run.
     pub(super) fn doomed(&self) -> bool {
-        (!self.keep_going && !self.failed.is_empty())
+        (!self.keep_going && self.failed().next().is_some())
             || self.deserter().is_some()
             || self.only_stragglers_run()
     }
@@ -102,7 +110,7 @@ impl Evidence {
     pub(super) fn goes_on_without(&self, rank: usize) -> bool {
         let RankRecord { exit, blames, collective_fault, .. } = self.ranks[rank];
         let by_itself = blames.map_or(collective_fault.is_none(), |culprit| culprit == rank);
-        exit.is_some_and(Exit::failed) && by_itself && !self.doomed()
+        exit.is_some_and(Exit::failed) && by_itself && (self.is_excused(rank) || !self.doomed())
     }
 
     /// Whether every rank that still runs is waiting for a world to form.
@@ -111,8 +119,7 @@ impl Evidence {
     }
 
     pub(super) fn verdict(&self) -> Ending {
-        let Some(mut witness) = self.failed.iter().copied().find(|&rank| !self.is_excused(rank))
-        else {
+        let Some(mut witness) = self.failed().find(|&rank| !self.is_excused(rank)) else {
             return self.verdict_without_witness();
         };
         // The loop follows the blame back to its start. `witness` is always a rank that failed.
@@ -158,6 +165,12 @@ impl Evidence {
         let last_line =
             (!lost.is_empty()).then(|| format!("the job finished without rank{plural} {list}"));
         Ending { last_line, ..Ending::SUCCESS }
+    }
+
+    /// The ranks that have exited with a failure, the earliest first.
+    fn failed(&self) -> impl Iterator<Item = usize> {
+        let has_failed = |&rank: &usize| self.ranks[rank].exit.is_some_and(Exit::failed);
+        self.casualties.iter().copied().filter(has_failed)
     }
 
     fn is_excused(&self, rank: usize) -> bool {
@@ -302,6 +315,24 @@ mod tests {
             evidence.exited(1, Exit::Code(0));
             assert_eq!(evidence.verdict(), expected);
         }
+    }
+
+    #[test]
+    fn a_rank_that_was_given_up_failed_first_though_its_exit_is_seen_last() {
+        let mut evidence = Evidence::new(3, false);
+        evidence.reported(0, &Report::Recovered(vec![2]));
+        evidence.exited(0, Exit::Code(3));
+        evidence.exited(2, Exit::Code(7));
+        assert_eq!(evidence.verdict(), failure(7, "rank 2 exited with code 7"));
+    }
+
+    #[test]
+    fn a_death_is_announced_though_the_survivors_have_finished_before_it_is_seen() {
+        let mut evidence = having_lost_rank_2();
+        evidence.reported(0, &Report::Recovered(vec![2]));
+        (0..2).for_each(|rank| evidence.exited(rank, Exit::Code(0)));
+        evidence.exited(2, Exit::Code(7));
+        assert!(evidence.goes_on_without(2));
     }
 
     #[test]
