@@ -85,6 +85,7 @@ impl<'a, X: Exchange> Context<'a, X> {
         Ok(self.ranks.group.placement().get().and_then(Placement::hosts))
     }
 
+    /// It repeats the wait of `hosts`, because one more level of `async` slows short collectives.
     #[inline]
     pub(super) async fn is_crowded(&mut self) -> Result<bool> {
         if self.lacks_placement() {

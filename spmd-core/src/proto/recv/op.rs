@@ -68,20 +68,6 @@ impl RecvOp {
         }
     }
 
-    /// As [`new`](Self::new), in place of a receive that is over.
-    #[inline(always)]
-    pub(crate) fn renew(
-        &mut self,
-        call: &Call,
-        source: Option<usize>,
-        length: Length,
-        unit: usize,
-    ) {
-        (self.call, self.source, self.length, self.unit) = (*call, source, length, unit);
-        (self.state, self.received, self.total, self.refusal) = (State::New, 0, 0, None);
-        self.carry.clear();
-    }
-
     #[inline]
     pub(crate) fn call(&self) -> &Call {
         &self.call

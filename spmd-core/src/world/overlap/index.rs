@@ -47,6 +47,7 @@ impl Index {
     #[inline]
     pub(super) fn remove(&mut self, slot: usize) {
         match self.recent.iter().position(|entry| entry.1 == slot) {
+            // This saves a call to move no entries.
             Some(place) if place + 1 == self.recent.len() => self.recent.truncate(place),
             Some(place) => drop(self.recent.remove(place)),
             None => self.unlink(slot),

@@ -32,7 +32,7 @@ pub(super) struct Receives<'env> {
 /// The source in the key of a receive from any rank.
 const ANY: u32 = u32::MAX;
 
-/// It is overwritten in place, which is much quicker than moving a new one in.
+/// A slot is filled in place, which is quicker than moving a whole new receive in.
 struct Receive<'env> {
     id: OpId,
     op: RecvOp,
@@ -68,7 +68,8 @@ impl<'env> Receives<'env> {
         let slot = self.free.last().copied().unwrap_or_else(|| self.grow(call));
         let Receive { op, any_of, room, .. } = &mut self.slots[slot];
         *room = if let Sink::Copy(bytes) = &sink { Some(bytes.len()) } else { None };
-        op.renew(call, source, Length::AtMost(room.map_or(u64::MAX, |room| room as u64)), unit);
+        let length = Length::AtMost(room.map_or(u64::MAX, |room| room as u64));
+        *op = RecvOp::new(*call, source, length, unit);
         driver.engine_mut().post(slot as OpId, op, sink);
         driver.flush();
         let group = source.is_none().then_some(group);
