@@ -8,12 +8,14 @@
 
 #include "timing.h"
 
+#include "sweep.h"
+
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BURST_MESSAGES = 64, TAG = 0 };
+enum { BURST_MESSAGES = 64, TAG = 0, PROBES = 4 };
 enum operation { PING_PONG, BURST, BARRIER, ALL_REDUCE, BROADCAST, ALL_TO_ALL, OPERATIONS };
 
 static const char *const NAMES[OPERATIONS] = {
@@ -26,6 +28,8 @@ struct workload {
     int len; /* elements in one message, buffer or block */
     size_t data_len, outgoing_len;
     double *data, *outgoing;
+    double *data_store, *outgoing_store; /* where the allocator put them */
+    bool is_swept;
     int root; /* leads the next timed operation */
 };
 
@@ -43,24 +47,26 @@ static size_t bytes_of(const char *name) {
     char *unit;
     size_t count = strtoul(slash + 1, &unit, 10);
     if (count <= 1024) {
-        if (strcmp(unit, "B") == 0) return count;
-        if (strcmp(unit, "KiB") == 0) return count << 10;
-        if (strcmp(unit, "MiB") == 0) return count << 20;
+        if (strncmp(unit, "B", 1) == 0) return count;
+        if (strncmp(unit, "KiB", 3) == 0) return count << 10;
+        if (strncmp(unit, "MiB", 3) == 0) return count << 20;
     }
     fail(name, "a size is up to 1024 B, KiB or MiB");
 }
 
 static struct workload workload_new(const char *name) {
     struct workload w = {.name = name, .operation = operation_of(name)};
-    if ((w.operation == PING_PONG || w.operation == BURST) && ranks != 2)
+    w.is_swept = strstr(name, "@worst") != NULL;
+    if ((w.is_swept || w.operation == PING_PONG || w.operation == BURST) && ranks != 2)
         fail(name, "needs exactly 2 ranks");
     w.data_len = bytes_of(name) / sizeof(double);
     w.len = (int)w.data_len;
     if (w.operation == BURST) w.data_len *= BURST_MESSAGES;
     if (w.operation == ALL_TO_ALL) w.outgoing_len = w.data_len *= (size_t)ranks;
     /* calloc is what Rust's vec![0.0; n] calls, so alignment and paging are alike. */
-    w.data = calloc(w.data_len, sizeof(double));
-    w.outgoing = calloc(w.outgoing_len, sizeof(double));
+    size_t spare = w.is_swept ? OFFSETS : 0;
+    w.data = w.data_store = calloc(w.data_len + spare, sizeof(double));
+    w.outgoing = w.outgoing_store = calloc(w.outgoing_len + spare, sizeof(double));
     if ((w.data_len && !w.data) || (w.outgoing_len && !w.outgoing)) fail(name, "out of memory");
     return w;
 }
@@ -111,11 +117,15 @@ static double value(int owner, size_t index) {
     return (double)(index + 1) + (double)owner * (1 << 24);
 }
 
+static void fill(const struct workload *w) {
+    for (size_t i = 0; i < w->data_len; i++) w->data[i] = value(rank, i);
+    for (size_t i = 0; i < w->outgoing_len; i++) w->outgoing[i] = -value(rank, i);
+}
+
 static void check(void *state, int root) {
     const struct workload *w = state;
     size_t len = (size_t)w->len;
-    for (size_t i = 0; i < w->data_len; i++) w->data[i] = value(rank, i);
-    for (size_t i = 0; i < w->outgoing_len; i++) w->outgoing[i] = -value(rank, i);
+    fill(w);
     step(w, root);
 
     for (size_t i = 0; i < w->data_len; i++) {
@@ -138,11 +148,31 @@ static double batch(void *state, long iterations) {
     return (MPI_Wtime() - start) / (double)(iterations * (w->operation == PING_PONG ? 2 : 1));
 }
 
+static double *placed(double *store, size_t offset) {
+    return store + (offset - (uintptr_t)store) % PAGE_BYTES / sizeof(double);
+}
+
+static double time_at(void *state, size_t offset) {
+    struct workload *w = state;
+    w->data = placed(w->data_store, offset * (size_t)rank);
+    double seconds = batch(w, PROBES);
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return seconds;
+}
+
+static void sweep(struct workload *w) {
+    w->outgoing = placed(w->outgoing_store, 0);
+    fill(w);
+    size_t worst = worst_offset(time_at, w);
+    w->data = placed(w->data_store, worst * (size_t)rank);
+}
+
 static struct timing time_case(const char *name, long iterations) {
     struct workload w = workload_new(name);
+    if (w.is_swept) sweep(&w);
     struct timing timing = measure((struct work){&w, check, batch}, iterations);
-    free(w.data);
-    free(w.outgoing);
+    free(w.data_store);
+    free(w.outgoing_store);
     return timing;
 }
 

@@ -16,7 +16,7 @@ LABELS_WIDTH, PANEL_WIDTH, TOP, ROW_HEIGHT = 130, 200, 96, 20
 FASTER, SLOWER, INK, GRID = "#2b6cb0", "#dd6b20", "#1a202c", "#e2e8f0"
 
 
-def svg(comparisons: Sequence[Comparison]) -> str:
+def svg(comparisons: Sequence[Comparison], processor: str) -> str:
     panels = [
         (each, {case: ratio.mean for case, ratio in ratios(each, rivals(each)[STOCK]).items()})
         for each in comparisons
@@ -24,14 +24,14 @@ def svg(comparisons: Sequence[Comparison]) -> str:
     cases = list(dict.fromkeys(case for _, means in panels for case in means))
     logs = [math.log2(ratio) for _, means in panels for ratio in means.values()]
     octaves = range(math.floor(min(-1, *logs)), math.ceil(max(1, *logs)) + 1)
-    width = max(LABELS_WIDTH + PANEL_WIDTH * len(panels) + 10, 600)
+    width = max(LABELS_WIDTH + PANEL_WIDTH * len(panels) + 10, 1000)
     height = TOP + ROW_HEIGHT * len(cases) + 32
 
-    title = "Time of spmd over that of stock Open MPI (below 1, spmd is faster)"
+    title = f"Time of spmd over that of stock Open MPI (below 1, spmd is faster), on {processor}"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
         f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="{INK}">',
-        f"<title>{title}</title>",
+        f"<title>{escape(title)}</title>",
         # Its own background keeps the text readable on a dark page.
         f'<rect width="{width}" height="{height}" fill="white"/>',
         _text(12, 24, title, "start", 'font-size="14" font-weight="bold"'),

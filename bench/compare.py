@@ -2,24 +2,35 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import install
-from libraries import Mode, Mpi, Spmd
-from placement import Batch, Placements
+from libraries import Mode, Mpi, OverMpi, Spmd
+from placement import LEAST_BATCHES, Batch, Placements
 from processes import BenchError, Command, Word, run, say
 
 T = TypeVar("T")
 # The batches of one run of a program, by case.
 Run = dict[str, list[Batch]]
 
-# A median needs this many batches. Further runs try to supply those that a placement lacks.
-LEAST_BATCHES = 3
+# These try to supply the batches that a placement lacks.
 _FURTHER_RUNS = 3
 # The cases that are not among those of `spmd bench`, and the operations in a batch of each.
-PROGRAMS = {"solver": 4, "transpose": 4, "exchange": 4000, "scope": 4000}
+PROGRAMS = {
+    "solver": 4,
+    "transpose": 4,
+    "step/8B": 400,
+    "step/3KiB": 400,
+    "exchange": 4000,
+    "scope": 4000,
+    "halo/walls": 100,
+    "halo/periodic": 20,
+    "turn/slabs": 4,
+    "turn/pencils": 4,
+}
+# Ends the name of a case that is timed at the worst offset of its buffer in a page.
+_SWEPT = "@worst"
 
 
 @dataclass
@@ -29,6 +40,8 @@ class Entrant:
     library: Spmd | Mpi
     mode: Mode
     ranks: int
+    # A baseline's `spmd bench` may lack cases, so both builds then run them in our scale program.
+    has_baseline: bool
     runs: list[Run] = field(default_factory=list)
 
     def batches(self, case: str | None = None) -> list[Batch]:
@@ -44,8 +57,8 @@ class Entrant:
         if isinstance(self.library, Mpi):
             source = "programs" if are_programs else "cases"
             program = [self.library.program(source), *arguments(iterations)]
-        elif are_programs:
-            program = [install.scale_program(), "programs", *arguments(iterations)]
+        elif are_programs or (self.has_baseline and iterations):
+            program = [self.library.scale_program(), "programs", *arguments(iterations)]
         else:
             program = [self.library.executable, "bench", "--json", "--", *(iterations or filters)]
         ran, batches = run_cases(self.library.launch(self.mode, self.ranks, program), self.ranks)
@@ -65,9 +78,15 @@ class Comparison:
     placements: Placements
 
     @property
+    def is_swept(self) -> bool:
+        return self.cases[0].endswith(_SWEPT)
+
+    @property
     def title(self) -> str:
         what = {"processes": "Processes", "threads": "Threads", "tcp": "TCP"}[self.ours.mode]
-        return f"{what}, {self.ours.ranks} ranks"
+        if isinstance(self.ours.library, OverMpi):
+            what = f"{self.ours.library.mpi.name}, {'TCP' if what == 'TCP' else 'shared memory'}"
+        return f"{what}, {self.ours.ranks} ranks{', worst offsets' if self.is_swept else ''}"
 
 
 class _Contest:
@@ -79,13 +98,15 @@ class _Contest:
         self.ranks, self._filters = ranks, filters
         # Operations in a batch, by case. Our first run sets them, and all others must follow.
         self._iterations = {name: PROGRAMS[name] for name in filters if name in PROGRAMS}
+        self._has_baseline = sum(isinstance(each, Spmd) for each in libraries) > 1
         self._entrants: dict[tuple[str, Mode], Entrant] = {}
         self._fields = [[self._entrant(each, mode) for each in libraries] for mode in modes]
 
     def _entrant(self, library: Spmd | Mpi, mode: Mode) -> Entrant:
         if isinstance(library, Mpi) and mode == "threads":
             mode = "processes"
-        return self._entrants.setdefault((library.name, mode), Entrant(library, mode, self.ranks))
+        entrant = Entrant(library, mode, self.ranks, self._has_baseline)
+        return self._entrants.setdefault((library.name, mode), entrant)
 
     def round(self, number: int) -> None:
         for entrant in rotated(list(self._entrants.values()), number):
@@ -104,14 +125,22 @@ class _Contest:
                 entrant.measure(lacking)
 
     def comparisons(self) -> list[Comparison]:
-        cases, placements = list(self._iterations), self._placements()
-        return [Comparison(ours, rivals, cases, placements) for ours, *rivals in self._fields]
+        """The swept cases repeat others, so they get means of their own."""
+        swept = [case for case in self._iterations if case.endswith(_SWEPT)]
+        usual = [case for case in self._iterations if case not in swept]
+        placements = self._placements()
+        return [
+            Comparison(ours, rivals, cases, placements)
+            for ours, *rivals in self._fields
+            for cases in (usual, swept)
+            if cases
+        ]
 
     def _placements(self) -> Placements:
         return Placements(b for entrant in self._entrants.values() for b in entrant.batches())
 
 
-def arguments(iterations: dict[str, int]) -> list[Word]:
+def arguments(iterations: Mapping[str, int]) -> list[Word]:
     return [word for case, count in iterations.items() for word in (case, str(count))]
 
 
@@ -140,7 +169,8 @@ def rotated(items: Sequence[T], by: int) -> list[T]:
 
 def needs_two_ranks(case_filter: str) -> bool:
     operation = case_filter.strip().lower().replace("_", "-").partition("/")[0]
-    return operation in ("ping-pong", "burst", "exchange", "scope")
+    is_swept = case_filter.strip().lower().endswith("worst")
+    return is_swept or operation in ("ping-pong", "burst", "exchange", "scope")
 
 
 def compare(

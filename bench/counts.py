@@ -14,6 +14,7 @@ from tables import Table
 _SHORT = {
     "message": "Threads: a send and its receive",
     "profiled": "The same with the profile on",
+    "requests": "Threads: a send and its receive by requests, with a scope at each end",
     "broadcast": "Threads: a broadcast, at both of 2 ranks",
 }
 _GROWING = {

@@ -5,13 +5,38 @@ import json
 import os
 import shutil
 import subprocess
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
-from processes import ROOT, BenchError, Command, run, say
+from processes import ROOT, BenchError, Command, Word, run, say
 
 BUILD = ROOT / "target" / "bench"
 _PATIENCE_SECONDS = 3600
+_BASELINE_MANIFEST = """\
+[workspace]
+
+[package]
+name = "baseline-scale"
+edition = "2024"
+
+[[bin]]
+name = "baseline-scale"
+path = {main}
+
+[features]
+default = {lacks}
+no-arrays = []
+
+[dependencies]
+spmd = {{ path = {spmd}, features = {features} }}
+bytemuck = "1"
+fastrand = "2"
+getrandom = "0.4"
+half = {{ version = "2", features = ["bytemuck"] }}
+libc = "0.2"
+tempfile = "3"
+"""
 
 
 def debian(*packages: str) -> None:
@@ -52,9 +77,14 @@ def conda(prefix: Path, package: str) -> None:
 
 def cargo(package: str, kind: str, target: str, features: Sequence[str] = ()) -> Path:
     """Builds one bin, bench or example as a user would, and returns its executable."""
-    build = ["cargo", "build", "--release", "-p", package, f"--{kind}", target]
-    build += [f"--features={feature}" for feature in features]
-    command = Command([*build, "--message-format=json-render-diagnostics"])
+    options = [f"--features={feature}" for feature in features]
+    return _build(target, ["-p", package, f"--{kind}", target, *options])
+
+
+def _build(target: str, options: Sequence[Word]) -> Path:
+    command = Command(
+        ["cargo", "build", "--release", *options, "--message-format=json-render-diagnostics"]
+    )
     for line in run(command, _PATIENCE_SECONDS, loud=True).output.splitlines():
         message = json.loads(line)
         if message.get("executable") and message["target"]["name"] == target:
@@ -63,17 +93,48 @@ def cargo(package: str, kind: str, target: str, features: Sequence[str] = ()) ->
 
 
 @functools.cache
-def scale_program() -> Path:
-    """The ranks of every benchmark but `spmd bench`."""
-    return cargo("spmd-cli", "bench", "scale")
+def scale_program(checkout: Path = ROOT) -> Path:
+    """The ranks of every benchmark but `spmd bench`: our source, with that checkout's `spmd`."""
+    if checkout == ROOT:
+        return cargo("spmd-cli", "bench", "scale")
+    offered = tomllib.loads((checkout / "spmd" / "Cargo.toml").read_text("utf-8"))["features"]
+    features = [feature for feature in ("array", "half", "serde") if feature in offered]
+    project = BUILD / "baseline"
+    project.mkdir(parents=True, exist_ok=True)
+    manifest = _BASELINE_MANIFEST.format(
+        main=_toml(str(ROOT / "spmd-cli" / "benches" / "scale" / "main.rs")),
+        spmd=_toml(str(checkout / "spmd")),
+        features=_toml(features),
+        lacks=_toml([] if "array" in offered else ["no-arrays"]),
+    )
+    (project / "Cargo.toml").write_text(manifest, "utf-8")
+    shutil.copyfile(checkout / "Cargo.lock", project / "Cargo.lock")
+    return _build("baseline-scale", ["--manifest-path", project / "Cargo.toml"])
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def c_library(name: str) -> Path:
+    """Compiles `bench/NAME.c` as a shared library."""
+    library = _c_output(f"{name}.so")
+    flags = ["-std=c11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC"]
+    run(Command(["cc", *flags, ROOT / "bench" / f"{name}.c", "-o", library]))
+    return library
+
+
+def _c_output(name: str) -> Path:
+    """Where the C compiler, which this installs if need be, is to write that file."""
+    if not shutil.which("cc"):
+        debian("gcc", "libc6-dev")
+    BUILD.mkdir(parents=True, exist_ok=True)
+    return BUILD / name
 
 
 def c_program(name: str, library: str, mpicc: Path, lib: Path | None) -> Path:
     """Compiles `bench/NAME.c` against one MPI library, whose files are in `lib` if not standard."""
-    if not shutil.which("cc"):
-        debian("gcc", "libc6-dev")
-    BUILD.mkdir(parents=True, exist_ok=True)
-    program = BUILD / f"{name}-{library}"
+    program = _c_output(f"{name}-{library}")
     flags = ["-std=c11", "-O3", "-Wall", "-Wextra", *([f"-Wl,-rpath,{lib}"] if lib else [])]
     # conda-forge's wrappers would look for conda-forge's compiler.
     compiler = {"OMPI_CC": "cc", "MPICH_CC": "cc"}

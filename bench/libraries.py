@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 import install
-from processes import Command, Word, run
+from processes import ROOT, BenchError, Command, Word, run
 
 Mode = Literal["processes", "threads", "tcp"]
 MODES: tuple[Mode, ...] = ("processes", "threads", "tcp")
@@ -32,10 +32,14 @@ def cores() -> int:
 
 @dataclass(frozen=True)
 class Spmd:
-    """A build of the `spmd` command."""
+    """A checkout, and its build of the `spmd` command."""
 
     name: str
     executable: Path
+    checkout: Path = ROOT
+
+    def scale_program(self) -> Path:
+        return install.scale_program(self.checkout)
 
     def launch(self, mode: Mode, ranks: int, program: Sequence[Word]) -> Command:
         if mode == "threads":
@@ -101,8 +105,29 @@ class Mpi:
         return Command([self.mpiexec, "--oversubscribe", *binding, "-n", ranks, *rest], env)
 
 
+@dataclass(frozen=True, kw_only=True)
+class OverMpi(Spmd):
+    """spmd with an MPI library as its transport, started as that library's own programs are."""
+
+    mpi: Mpi
+
+    def launch(self, mode: Mode, ranks: int, program: Sequence[Word]) -> Command:
+        command = self.mpi.launch(mode, ranks, program)
+        return Command(command.words, {**command.env, "SPMD_MPI": "on"})
+
+
 def ours() -> Spmd:
     return Spmd(OURS, install.cargo("spmd-cli", "bin", "spmd"))
+
+
+def baseline(checkout: Path) -> Spmd:
+    """Another checkout, in which nothing is built or changed."""
+    executable = checkout / "target" / "release" / "spmd"
+    if not executable.is_file():
+        raise BenchError(
+            f"{executable} is missing: run `cargo build --release -p spmd-cli` in that checkout"
+        )
+    return Spmd("baseline", executable, checkout)
 
 
 def peer(key: str, environments: Path) -> Mpi:

@@ -45,6 +45,8 @@ class Cluster:
             "SPMD_ADDR": f"{self.places[0].address}:7000",
             "SPMD_SECRET": secrets.token_hex(),
             "SPMD_TIMEOUT": "30s",
+            # MPI does not encrypt.
+            "SPMD_TLS": "off",
         }
         return [
             Command([*host.enter, *words], {**world, "SPMD_RANK": str(rank)})

@@ -1,12 +1,16 @@
 """Sorts batches by where the ranks' cores were, which the time of a cache line shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median_low
+from statistics import geometric_mean, median, median_low
+
+from processes import BenchError
 
 NEAR, FAR = "near", "far"
 # The only placement of a run in which the cores stayed in place, or in which no line was timed.
 SOLE = ""
+# A median needs this many batches.
+LEAST_BATCHES = 3
 # A second placement needs this share of the batches. Fewer are taken for disturbed timings.
 _LEAST_SHARE = 0.03
 
@@ -59,3 +63,16 @@ class Placements:
             return SOLE
         line = batch.line
         return next((name for name, at in self.lines.items() if line and alike(line, at)), None)
+
+
+def like_with_like(sides: Sequence[list[Batch]]) -> list[float]:
+    """Each side's time, as the geometric mean over the placements in which all were measured."""
+    placements = Placements(batch for side in sides for batch in side)
+    medians = []
+    for name in placements.names:
+        times = [[b.seconds for b in side if placements.of(b) == name] for side in sides]
+        if min(map(len, times)) >= LEAST_BATCHES:
+            medians.append([median(some) for some in times])
+    if not medians:
+        raise BenchError("the runs had no placement in common; add --rounds")
+    return [geometric_mean(side) for side in zip(*medians, strict=True)]

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { SIDE = 64, STEPS = 150, ORDER = 1024, TILE = 8, HIDDEN = (16 << 20) / 8 };
+enum { SIDE = 64, STEPS = 150, ORDER = 1024, TILE = 8, CELLS = 256, HIDDEN = (16 << 20) / 8 };
 
 /* The time in communication. */
 static double seconds;
@@ -24,6 +24,8 @@ static double *zeros(size_t len) {
     if (!data) fail("programs", "out of memory");
     return data;
 }
+
+#include "arrays.h"
 
 struct solver {
     int len;
@@ -142,6 +144,60 @@ static struct timing time_transpose(long iterations) {
     return measure((struct work){&t, transpose_check, transpose_batch}, iterations);
 }
 
+struct step {
+    int most;
+    double *outgoing, *incoming, *cells;
+    MPI_Request *requests;
+};
+
+static int halo_len(int most, long step, int from, int to) {
+    return 1 + (int)((37 * step + 101 * from + 211 * to) % most);
+}
+
+static double step_run(const struct step *s, long step) {
+    int most = s->most, count = 0;
+    for (int peer = 0; peer < ranks; peer++) s->outgoing[peer * most] = (double)(step + 1);
+    for (int peer = 0; peer < ranks; peer++)
+        if (peer != rank)
+            MPI_Irecv(s->incoming + peer * most, most, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD,
+                      &s->requests[count++]);
+    for (int peer = 0; peer < ranks; peer++)
+        if (peer != rank)
+            MPI_Isend(s->outgoing + peer * most, halo_len(most, step, rank, peer), MPI_DOUBLE, peer,
+                      0, MPI_COMM_WORLD, &s->requests[count++]);
+    for (int i = 0; i < CELLS; i++) s->cells[i] = 0.5 * s->cells[i] + 1;
+    MPI_Waitall(count, s->requests, MPI_STATUSES_IGNORE);
+    double total = 0;
+    for (int peer = 0; peer < ranks; peer++) total += s->incoming[peer * most];
+    MPI_Allreduce(MPI_IN_PLACE, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    return total;
+}
+
+static void step_check(void *state, int step) {
+    const struct step *s = state;
+    int most = s->most, len = ranks * most;
+    for (int i = 0; i < len; i++) s->outgoing[i] = rank * len + i, s->incoming[i] = 0;
+    bool right = step_run(s, step) == ranks * (ranks - 1) * (step + 1);
+    for (int peer = 0; peer < ranks; peer++)
+        for (int i = 1; peer != rank && i < halo_len(most, step, peer, rank); i++)
+            right &= s->incoming[peer * most + i] == peer * len + rank * most + i;
+    for (int i = 0; i < CELLS; i++) right &= s->cells[i] >= 1;
+    if (!right) fail("step", "is wrong");
+}
+
+static double step_batch(void *state, long iterations) {
+    double start = MPI_Wtime();
+    for (long step = 0; step < iterations; step++) step_run(state, step);
+    return (MPI_Wtime() - start) / (double)iterations;
+}
+
+static struct timing time_step(int halo_bytes, long iterations) {
+    int most = halo_bytes / (int)sizeof(double);
+    MPI_Request requests[2 * ranks];
+    struct step s = {most, zeros(ranks * most), zeros(ranks * most), zeros(CELLS), requests};
+    return measure((struct work){&s, step_check, step_batch}, iterations);
+}
+
 static long exchange(long exchanges) {
     long value = rank;
     for (long n = 0; n < exchanges; n++) {
@@ -197,6 +253,12 @@ static double hiding_batch(void *state, long iterations) {
 static struct timing time_program(const char *name, long iterations) {
     if (strcmp(name, "solver") == 0) return time_solver(iterations);
     if (strcmp(name, "transpose") == 0) return time_transpose(iterations);
+    if (strcmp(name, "step/8B") == 0) return time_step(8, iterations);
+    if (strcmp(name, "step/3KiB") == 0) return time_step(3 << 10, iterations);
+    if (strcmp(name, "halo/walls") == 0) return time_halo(false, iterations);
+    if (strcmp(name, "halo/periodic") == 0) return time_halo(true, iterations);
+    if (strcmp(name, "turn/slabs") == 0) return time_turn(false, iterations);
+    if (strcmp(name, "turn/pencils") == 0) return time_turn(true, iterations);
     /* MPI has no scopes, so these two are the same here. */
     if (strcmp(name, "exchange") == 0 || strcmp(name, "scope") == 0)
         return measure((struct work){NULL, exchange_check, exchange_batch}, iterations);

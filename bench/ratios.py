@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean, median
 
-from compare import LEAST_BATCHES, Comparison, Entrant
-from libraries import Mpi
+from compare import Comparison, Entrant
+from libraries import Mpi, OverMpi
+from placement import LEAST_BATCHES
 
 STOCK, BEST = "stock Open MPI", "the better of stock and tuned"
+DIRECT = "its direct use"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Ratio:
 
 def rivals(comparison: Comparison) -> dict[str, list[Entrant]]:
     """What ours is held against, by label. The fastest of a list counts."""
+    if isinstance(comparison.ours.library, OverMpi):
+        return {DIRECT: comparison.rivals}
     groups: dict[str, list[Entrant]] = {STOCK: [], BEST: []}
     for entrant in comparison.rivals:
         library = entrant.library

@@ -16,12 +16,19 @@ from tables import Table, figure
 _GAP_NOTE = "* A library had too few batches in one placement, so this rests on what there was."
 
 
+def processor() -> str:
+    cpu = dict(re.findall(r"^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name: str = cpu.get("model name", platform.machine())
+    # A virtual machine may give every generation the same name.
+    if "cpu family" in cpu and "model" in cpu:
+        name += f" (family {cpu['cpu family']}, model {cpu['model']})"
+    return name
+
+
 def conditions() -> str:
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    processor = model[1] if model else platform.machine()
     rustc = " ".join(run(Command(["rustc", "--version"])).output.split()[:2])
     kernel = platform.release().partition("-")[0]
-    return f"Measured on {cores()} cores of {processor}, with Linux {kernel} and {rustc}."
+    return f"Measured on {cores()} cores of {processor()}, with Linux {kernel} and {rustc}."
 
 
 def tables(comparisons: Sequence[Comparison], rounds: int) -> list[Table]:

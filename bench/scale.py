@@ -9,6 +9,7 @@ from statistics import median
 
 import counts
 import install
+import kernels
 import links
 import tls
 from compare import rotated
@@ -30,7 +31,7 @@ class Scale:
 
     @property
     def program(self) -> Path:
-        return install.scale_program()
+        return self.ours.scale_program()
 
     @property
     def open_mpis(self) -> list[Mpi]:
@@ -103,7 +104,7 @@ def long_buffer(scale: Scale) -> Table:
 
 
 def start_to_exit(scale: Scale) -> Table:
-    hello = install.cargo("spmd", "example", "hello")
+    hello = install.cargo("spmd-examples", "example", "hello")
     commands = {"spmd run": scale.ours.launch("processes", 2, [hello])}
     for mpi in scale.peers:
         commands[mpi.name] = mpi.launch("processes", 2, [mpi.program("hello")])
@@ -147,6 +148,34 @@ def values(scale: Scale) -> Table:
     return Table("A Vec<f64>, one way", ["Case", "send, µs", "send_value, µs", "Ratio"], rows)
 
 
+def files(scale: Scale) -> Table:
+    rows = []
+    for mode in scale.modes:
+        for ranks in (2, 8):
+            runs = scale.runs("files", mode, ranks)
+            cells = []
+            for keys in (("write", "save"), ("read", "load")):
+                plain, ours = (_median(runs, f"{key}_seconds") for key in keys)
+                cells += [figure(plain * 1e3), figure(ours * 1e3), f"{plain / ours:.2f}"]
+            rows.append([_world(mode, ranks), *cells])
+    header = ["World", "Write, ms", "save, ms", "Speed", "Read, ms", "load, ms", "Speed"]
+    note = "A speed is a share of the plain call's. The files are in the folder `TMPDIR`."
+    return Table("An array of 128 MiB, beside one plain write or read", header, rows, note)
+
+
+def ids(scale: Scale) -> Table:
+    rows = []
+    for mode in scale.modes:
+        runs = scale.runs("ids", mode, 2)
+        for order in ("consecutive", "scattered"):
+            few, some, many = (_median(runs, f"{order}_{10**n}_seconds") for n in (4, 5, 6))
+            cells = [figure(seconds * 1e3) for seconds in (few, some, many)]
+            growth = f"{some / few:.1f}, {many / some:.1f}"
+            rows.append([f"{_world(mode, 2)}: {order}", *cells, growth])
+    header = ["Ids for each rank", "10,000, ms", "100,000, ms", "1,000,000, ms", "Growth"]
+    return Table("Making a Ghosts, and its first fetch", header, rows)
+
+
 def profile_cost(scale: Scale) -> Table:
     with tempfile.TemporaryDirectory() as folder:
         ways = {
@@ -174,7 +203,11 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
     "memory": long_buffer,
     "startup": start_to_exit,
     "exact-sum": exact_sum,
+    "copying": lambda scale: kernels.copying(scale.ours, scale.modes, scale.rounds),
+    "half": lambda scale: kernels.half_precision(scale.ours, scale.modes, scale.rounds),
     "values": values,
+    "files": files,
+    "ids": ids,
     "profile": profile_cost,
     "instructions": lambda scale: counts.short_messages(scale.program),
     "growth": lambda scale: counts.growth(scale.program),
@@ -187,4 +220,6 @@ BENCHMARKS: dict[str, Callable[[Scale], Table]] = {
 }
 # `memory` fills 5 GiB, so it runs only when it is named.
 USUAL = [name for name in BENCHMARKS if name != "memory"]
+# These leave out a baseline. It may have no arrays, and the others build programs of their own.
+OURS_ONLY = ("files", "ids", "startup", "tls")
 WITH_PEERS = ("startup", "links", "hosts", "hiding")

@@ -1,17 +1,16 @@
 """What TLS costs: in time on loopback, in the use of a slow link, and in memory."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean, mean, median
+from statistics import mean
 
 import install
-from compare import LEAST_BATCHES, rotated, run_cases
+from compare import rotated, run_cases
 from hosts import BYTES_PER_SECOND, gigabit_hosts
 from libraries import OURS, Spmd
 from links import MIB, Cluster
-from placement import Batch, Placements
-from processes import BenchError, Command, Word, run
+from placement import Batch, like_with_like
+from processes import Command, Word, run
 from tables import Table, figure
 
 _SWITCH = ("off", "on")
@@ -39,25 +38,12 @@ def _loopback(ours: Spmd, rounds: int) -> list[list[str]]:
         for tls in rotated(_SWITCH, number):
             for case, some in run_cases(_with(ours.launch("tcp", 2, words), tls), 2)[1].items():
                 batches.setdefault((case, tls), []).extend(some)
-    placements = Placements(batch for some in batches.values() for batch in some)
     rows = []
     for case in (_SHORT, _LONG):
-        plain, encrypted = _like_with_like(placements, [batches[case, tls] for tls in _SWITCH])
+        plain, encrypted = like_with_like([batches[case, tls] for tls in _SWITCH])
         cells = [figure(plain * 1e6), figure(encrypted * 1e6), f"{encrypted / plain:.2f} times"]
         rows.append([f"Loopback, {case}, µs", *cells])
     return rows
-
-
-def _like_with_like(placements: Placements, sides: Sequence[list[Batch]]) -> list[float]:
-    """Each side's time, as the geometric mean over the placements in which all were measured."""
-    medians = []
-    for name in placements.names:
-        times = [[b.seconds for b in side if placements.of(b) == name] for side in sides]
-        if min(map(len, times)) >= LEAST_BATCHES:
-            medians.append([median(some) for some in times])
-    if not medians:
-        raise BenchError("the runs with and without TLS had no placement in common; add --rounds")
-    return [geometric_mean(side) for side in zip(*medians, strict=True)]
 
 
 def _slow_link(ours: Spmd, rounds: int) -> list[str]:

@@ -26,7 +26,8 @@ spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
-  # A world admits nobody once it has formed, so a restarted rank could only wait.
+  # A restarted rank could only wait, unless the program calls spmd::rejoin. For one that does, give
+  # the number of pods that may be replaced.
   backoffLimit: 0
   template:
     spec:
@@ -46,12 +47,18 @@ spec:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
             - name: SPMD_ADDR
               value: spmd-0.spmd:7000
-            - name: SPMD_SECRET
-              valueFrom:
-                secretKeyRef:
-                  name: spmd
-                  key: secret
+            # Pods share no home, so they get the secret as a file.
+            - name: SPMD_SECRET_FILE
+              value: /etc/spmd/secret
+          volumeMounts:
+            - name: secret
+              mountPath: /etc/spmd
+              readOnly: true
           resources:
             requests:
               cpu: "1"
               memory: 512Mi
+      volumes:
+        - name: secret
+          secret:
+            secretName: spmd

@@ -24,9 +24,13 @@ pub fn connect(size: usize) -> spmd::Result<Vec<Backend>> {
     // Each call returns only when all ranks have joined, so each needs a thread.
     std::thread::scope(|scope| {
         let joiners: Vec<_> = (1..size)
-            .map(|rank| scope.spawn(move || join_transport(addr, &Config::default().rank(rank))))
+            .map(|rank| {
+                scope.spawn(move || {
+                    join_transport(addr, &Config::default().secret("of this test").rank(rank))
+                })
+            })
             .collect();
-        let first = listener.accept_transport(size, &Config::default());
+        let first = listener.accept_transport(size, &Config::default().secret("of this test"));
         let others = joiners.into_iter().map(|joiner| joiner.join().expect("joining panicked"));
         std::iter::once(first).chain(others).collect()
     })

@@ -16,7 +16,7 @@ pub struct Rod<T: Transport, E> {
 
 impl<T: Transport, E: Pod + Send + Sync> Rod<T, E> {
     /// A rod of `len` cells, which must be at least one for each rank.
-    pub fn new(mut world: World<T>, len: usize, initial: impl Fn(usize) -> E) -> Result<Self> {
+    pub fn new(world: World<T>, len: usize, initial: impl Fn(usize) -> E) -> Result<Self> {
         if len < world.size() {
             return Err(world.abort(format!("{len} cells are too few")));
         }
@@ -31,15 +31,13 @@ impl<T: Transport, E: Pod + Send + Sync> Rod<T, E> {
         let len = self.cells.len() - 2;
         let (left_halo, rest) = self.cells.split_at_mut(1);
         let (ours, right_halo) = rest.split_at_mut(len);
+        let left = self.world.rank().checked_sub(1);
+        let right = Some(self.world.rank() + 1).filter(|&right| right < self.world.size());
         self.world.overlap(|ops| {
-            if let Some(left) = ops.rank().checked_sub(1) {
-                ops.recv_into(left, RIGHTWARDS, left_halo);
-                ops.send(left, LEFTWARDS, &ours[..1]);
-            }
-            if ops.rank() + 1 < ops.size() {
-                ops.recv_into(ops.rank() + 1, LEFTWARDS, right_halo);
-                ops.send(ops.rank() + 1, RIGHTWARDS, &ours[len - 1..]);
-            }
+            ops.recv_into(left, RIGHTWARDS, left_halo);
+            ops.recv_into(right, LEFTWARDS, right_halo);
+            ops.send(left, LEFTWARDS, &ours[..1]);
+            ops.send(right, RIGHTWARDS, &ours[len - 1..]);
             for (next, window) in self.next[2..].iter_mut().zip(ours.windows(3)) {
                 *next = stencil(window);
             }
@@ -53,7 +51,7 @@ impl<T: Transport, E: Pod + Send + Sync> Rod<T, E> {
     }
 
     /// Closes the world. Rank 0 gets the whole rod, and the others get nothing.
-    pub fn finish(mut self) -> Result<Vec<E>> {
+    pub fn finish(self) -> Result<Vec<E>> {
         let mut parts = Parts::default();
         self.world.gather_parts(0, &self.cells[1..self.cells.len() - 1], &mut parts)?;
         self.world.close()?;

@@ -1,7 +1,7 @@
 //! A task farm that goes on when a worker fails. Every rank needs `Options::recoverable`.
 
 use bytemuck::Pod;
-use spmd::{Error, ErrorKind, Result, Transport, World};
+use spmd::{Error, ErrorKind, RequestSet, Result, Transport, World};
 
 /// One task, or an empty message for "stop".
 const TASK: u32 = 0;
@@ -38,36 +38,30 @@ fn is_loss_of_other_worker(error: &Error, this_rank: usize) -> bool {
 
 /// Hands out every task that has no answer, because a recovery drops the messages under way.
 fn manage<T: Transport, E: Pod + Send>(
-    world: &mut World<T>,
+    world: &World<T>,
     tasks: &[E],
     answers: &mut [Option<E>],
 ) -> Result<()> {
     let mut open: Vec<_> = (0..tasks.len()).filter(|&task| answers[task].is_none()).collect();
-    world.overlap(|ops| {
-        let mut idle: Vec<_> = (1..ops.size()).rev().collect();
-        let (mut busy, mut replies) = (Vec::new(), Vec::new());
-        while !(open.is_empty() && busy.is_empty()) {
-            if let (Some(&worker), Some(&task)) = (idle.last(), open.last()) {
-                idle.pop();
-                open.pop();
-                ops.send(worker, TASK, [tasks[task]]);
-                replies.push(ops.recv_into(worker, ANSWER, [E::zeroed()]));
-                busy.push((worker, task));
-            } else {
-                let (index, ([answer], _)) = ops.wait_any(&mut replies)?;
-                let (worker, task) = busy.remove(index);
-                answers[task] = Some(answer);
-                idle.push(worker);
-            }
+    let mut idle: Vec<_> = (1..world.size()).rev().collect();
+    let mut replies = RequestSet::new();
+    loop {
+        while let (Some(&worker), Some(&task)) = (idle.last(), open.last()) {
+            idle.pop();
+            open.pop();
+            world.send(worker, TASK, &[tasks[task]])?;
+            let reply = world.start().recv_into(worker, ANSWER, [E::zeroed()]);
+            replies.push(reply.map(move |([answer], _)| (worker, task, answer)));
         }
-        for worker in idle {
-            ops.send(worker, TASK, Vec::<E>::new());
-        }
-        Ok(())
-    })
+        let Some((_, reply)) = replies.next() else { break };
+        let (worker, task, answer) = reply?;
+        answers[task] = Some(answer);
+        idle.push(worker);
+    }
+    idle.into_iter().try_for_each(|worker| world.send::<E>(worker, TASK, &[]))
 }
 
-fn serve<T: Transport, E: Pod>(world: &mut World<T>, work: impl Fn(E) -> Option<E>) -> Result<()> {
+fn serve<T: Transport, E: Pod>(world: &World<T>, work: impl Fn(E) -> Option<E>) -> Result<()> {
     while let [task] = world.recv(0, TASK)?[..] {
         let answer = work(task).ok_or_else(|| world.abort("the worker gave up"))?;
         world.send(0, ANSWER, &[answer])?;

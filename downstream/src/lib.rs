@@ -8,6 +8,10 @@ pub mod backend;
 pub mod channels;
 pub mod diffusion;
 pub mod farm;
+pub mod monitor;
+#[cfg(feature = "array")]
+pub mod plate;
+pub mod replicas;
 #[cfg(unix)]
 pub mod sockets;
 pub mod solver;

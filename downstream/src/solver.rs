@@ -23,7 +23,7 @@ pub fn expected(i: usize) -> f64 {
 /// Solves `A x = A expected` for `n` unknowns, where `A` has rows of `-1, 2.25, -1`.
 ///
 /// It fails the world if there are more ranks than unknowns, or if it does not converge.
-pub fn solve<T: Transport>(world: &mut World<T>, n: usize) -> spmd::Result<Solution> {
+pub fn solve<T: Transport>(world: &World<T>, n: usize) -> spmd::Result<Solution> {
     let (rank, size) = (world.rank(), world.size());
     if n < size {
         return Err(world.abort(format!("{n} unknowns are too few for {size} ranks")));
@@ -54,7 +54,7 @@ pub fn solve<T: Transport>(world: &mut World<T>, n: usize) -> spmd::Result<Solut
 }
 
 /// This rank's rows of `A v`, from its rows of `v`.
-fn multiply<T: Transport>(world: &mut World<T>, v: &[f64]) -> spmd::Result<Vec<f64>> {
+fn multiply<T: Transport>(world: &World<T>, v: &[f64]) -> spmd::Result<Vec<f64>> {
     let left = world.rank().checked_sub(1);
     let right = Some(world.rank() + 1).filter(|&right| right < world.size());
     let (mut before, mut after) = ([0.0], [0.0]);
@@ -64,6 +64,6 @@ fn multiply<T: Transport>(world: &mut World<T>, v: &[f64]) -> spmd::Result<Vec<f
     Ok(padded.windows(3).map(|near| DIAGONAL * near[1] - near[0] - near[2]).collect())
 }
 
-fn dot<T: Transport>(world: &mut World<T>, a: &[f64], b: &[f64]) -> spmd::Result<f64> {
+fn dot<T: Transport>(world: &World<T>, a: &[f64], b: &[f64]) -> spmd::Result<f64> {
     world.exact_sum(a.iter().zip(b).map(|(a, b)| a * b))
 }

@@ -17,7 +17,7 @@ fn residual(sample: usize, weights: &[f64]) -> f64 {
 }
 
 /// Descends with momentum until the gradient has vanished, or for 200 steps.
-pub fn train<T: Transport>(world: &mut World<T>) -> Result<Vec<f64>> {
+pub fn train<T: Transport>(world: &World<T>) -> Result<Vec<f64>> {
     let mut weights = if world.rank() == 0 { vec![1.0; TRUTH.len()] } else { Vec::new() };
     world.broadcast_vec(0, &mut weights)?;
 

@@ -35,8 +35,9 @@ fuzz_target!(|input: &[u8]| {
     stream.resize(stream.len() + if *padding >= 248 { forge::SEGMENT } else { 0 }, 0);
     stream.extend(back);
 
-    let whole = observe(*choices, |inbox| inbox.bytes(1, &stream));
-    let in_pieces = observe(*choices, |inbox| {
+    let (copy, cuts) = (stream.clone(), *cuts);
+    let whole = observe(*choices, move |inbox| inbox.bytes(1, &copy));
+    let in_pieces = observe(*choices, move |inbox| {
         let mut rest = &stream[..];
         for (index, cut) in cuts.iter().cycle().enumerate() {
             let len = usize::from(cut / 2 + 1) << if index < SHORT_PIECES { 0 } else { 10 };
@@ -58,7 +59,7 @@ fuzz_target!(|input: &[u8]| {
 /// What a few receives return if the whole stream arrives during the first.
 fn observe(
     choices: u8,
-    mut deliver: impl FnMut(&mut Inbox<'_>) + Send,
+    mut deliver: impl FnMut(&mut Inbox<'_>) + Send + 'static,
 ) -> Vec<Result<Vec<u8>, String>> {
     let mut polls = 0;
     let script = Script::new(0, 2, move |inbox: &mut Inbox<'_>| {
@@ -71,7 +72,7 @@ fn observe(
         true
     });
     let options = Options::default().timeout(Some(Duration::from_secs(1))).max_pending(8);
-    let mut world = World::new(script, options).unwrap();
+    let world = World::new(script, options).unwrap();
     let call = |step: u8| -> Result<Vec<u8>> {
         match (choices >> (1 + 2 * step)) % 4 {
             0 => world.recv(1, 0),

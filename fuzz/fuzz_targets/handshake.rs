@@ -78,7 +78,8 @@ impl Connection {
     fn new(input: &Input<'_>, nonce: u8) -> Self {
         let (job, rank, size, dest) = input.claim;
         let (rank, size) = (rank.map(usize::from), size.map(usize::from));
-        let claim = Claim { job: [job; 32], rank, size, dest: dest.into() };
+        let claim =
+            Claim { job: [job; 32], rank, size, dest: dest.into(), generation: Default::default() };
         let [ours, theirs] = input.secrets;
         let (dialler, hello) = Handshake::dial(ours.key(), [nonce; 16], claim);
         let mut ends = [dialler, Handshake::accept(theirs.key(), [nonce + 1; 16])];
@@ -132,6 +133,7 @@ impl Connection {
                 None
             }
             Step::Rejected(reason, reply) => {
+                assert!(reason != "the rank is taken" || self.judged, "a false refusal");
                 assert_printable(&reason);
                 reply
             }

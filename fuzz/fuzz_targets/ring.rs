@@ -13,7 +13,7 @@ use spmd_shm::{Rings, Sleep};
 
 /// So many processes that the rings are small, and a few moves fill them.
 const SLOTS: usize = 70;
-const LONGEST_PIECE: usize = 64 + (16 << 10);
+const LONGEST_PIECE: usize = 64 + (32 << 10);
 
 #[derive(Arbitrary, Debug)]
 enum Move<'a> {
@@ -39,7 +39,8 @@ fuzz_target!(|moves: Vec<(bool, Move<'_>)>| {
     let [(first, first_memory), (second, second_memory)] =
         [0, 1].map(|slot| Rings::create(slot, SLOTS).unwrap());
     let mut both = [first, second];
-    both[0].attach(1, &second_memory).and(both[1].attach(0, &first_memory)).unwrap();
+    both[0].attach(1, second_memory.try_clone().unwrap().into()).unwrap();
+    both[1].attach(0, first_memory.try_clone().unwrap().into()).unwrap();
     let memories = [first_memory, second_memory].map(File::from);
     let (mut on_the_way, mut is_sound) = ([Vec::<u8>::new(), Vec::new()], true);
 
@@ -54,7 +55,7 @@ fuzz_target!(|moves: Vec<(bool, Move<'_>)>| {
             }
             Move::Read => {
                 let (announced, mut received) = (rings.next_with_input(0), Vec::new());
-                let result = rings.read(peer, |bytes| received.extend_from_slice(bytes), || {});
+                let result = rings.read(peer, |parts| received.extend(parts.concat()), || {});
                 assert!(received.len() <= rings.capacity() * LONGEST_PIECE);
                 if is_sound {
                     assert!(result.is_ok() && rings.check(peer).is_ok());
@@ -66,7 +67,7 @@ fuzz_target!(|moves: Vec<(bool, Move<'_>)>| {
             Move::LookForRoom(len) => drop(rings.has_room(peer, len.into(), || {})),
             Move::Sleep { deep, for_room } => {
                 let sleep = if deep { Sleep::Deep } else { Sleep::Light };
-                let _ = rings.fall_asleep(sleep, &[peer][..for_room.into()], |_| false);
+                let _ = rings.fall_asleep(sleep, &[peer][..for_room.into()]);
             }
             Move::Scribble { offset, bytes } => {
                 memories[slot].write_all_at(bytes, u64::from(offset) % 4400).unwrap();

@@ -19,9 +19,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program as N processes on this machine
+    /// Run a program as N processes on this host or on several
     Run(run::Args),
     Bench(bench::Args),
+    /// What `spmd run` starts on other hosts
+    #[command(hide = true)]
+    Agent,
 }
 
 fn main() -> ExitCode {
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
+        Command::Agent => run::agent(),
     }
 }
 

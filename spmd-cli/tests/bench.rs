@@ -14,13 +14,15 @@ fn names_in(json: &str) -> Vec<&str> {
 }
 
 #[test]
+#[ignore = "keeps two cores busy for ten seconds"]
 fn two_ranks_run_every_case() {
     let run = on_threads(2, &[]).succeeded();
     let rows: Vec<_> = run.stdout.lines().skip(1).take_while(|line| !line.is_empty()).collect();
-    assert_eq!(rows.len(), 16, "{run}");
+    assert_eq!(rows.len(), 19, "{run}");
     assert!(rows.iter().all(|row| row.starts_with("barrier") || row.contains("B/s")), "{run}");
-    assert_eq!(run.stderr.lines().count(), 16, "{run}");
-    assert_eq!(run.stderr.lines().last(), Some("[16/16] all-to-all/1MiB"), "{run}");
+    assert_eq!(run.stderr.lines().count(), 19, "{run}");
+    assert_eq!(run.stderr.lines().last(), Some("[19/19] all-to-all/4KiB@worst"), "{run}");
+    assert!(run.stdout.contains("The worst offsets"), "{run}");
 }
 
 #[test]

@@ -123,6 +123,14 @@ impl Error {
     pub(crate) fn cause(&self) -> &str {
         &self.0.cause
     }
+
+    pub(crate) fn of_output(error: spmd_profile::OutputError) -> Self {
+        let kind = match error {
+            spmd_profile::OutputError::UnknownFormat(_) => ErrorKind::InvalidArgument,
+            spmd_profile::OutputError::Unwritable(..) => ErrorKind::Io,
+        };
+        Self::new(kind, error.to_string())
+    }
 }
 
 /// Reads as prose, since that is what `unwrap` and a `main` that returns it show.

@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display};
 use std::panic::Location;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 
 use crate::placement::Placement;
+use crate::window;
 use crate::wire::{MAX_RANKS, WHOLE_WORLD};
 
 /// A group's id is a serial number above its first member, which takes these bits.
@@ -15,8 +16,10 @@ const RANK_BITS: u32 = MAX_RANKS.ilog2();
 /// The most members that a group's description lists.
 const LISTED: usize = 6;
 
+static NEXT_OWNER: AtomicU64 = AtomicU64::new(0);
+
 /// Some ranks of a world, in an order of their own. Made by [`World::split`](crate::World::split),
-/// and used with [`World::within`](crate::World::within).
+/// and used with [`World::subworld`](crate::World::subworld) or [`World::within`](crate::World::within).
 #[derive(Clone)]
 #[doc(alias = "ProcessGroup")]
 pub struct Group(Arc<Members>);
@@ -24,6 +27,8 @@ pub struct Group(Arc<Members>);
 struct Members {
     /// The same on every member, and unlike that of any other group of the world.
     id: u64,
+    /// The [`Groups::owner`] that made it.
+    owner: u64,
     rank: usize,
     size: usize,
     /// Ranks of the whole world. Empty where they are `0..size`, to save memory in large worlds.
@@ -33,14 +38,31 @@ struct Members {
     begun: AtomicU64,
     finished: AtomicU64,
     placement: OnceLock<Placement>,
+    /// Its lane in every member's shared window, if one was free in all.
+    lane: Option<usize>,
+    /// How many meetings this rank has begun there, and the collective of the last that it finished.
+    meetings: AtomicU32,
+    met_in: AtomicU64,
+}
+
+/// A group that has a lane, or has had it.
+struct Tenant {
+    lane: usize,
+    group: Weak<Members>,
+    /// The ranks of the whole world that this one may have met there.
+    neighbours: Vec<usize>,
 }
 
 /// The groups that one rank is in, and that its program still holds.
 pub(crate) struct Groups {
+    /// Unlike that of any other rank's groups in this process, and of this rank's before a recovery.
+    owner: u64,
     world: Group,
     by_id: FxHashMap<u64, Weak<Members>>,
     /// How many groups this rank has been in.
     splits: u64,
+    /// The whole world has lane 0, and is not among these.
+    tenants: Vec<Tenant>,
 }
 
 impl Group {
@@ -107,6 +129,29 @@ impl Group {
         &self.0.placement
     }
 
+    #[inline]
+    pub(crate) fn lane(&self) -> Option<usize> {
+        self.0.lane
+    }
+
+    /// The number of a new meeting.
+    #[inline]
+    pub(crate) fn begin_meeting(&self) -> u32 {
+        let number = self.0.meetings.load(Relaxed).wrapping_add(1);
+        self.0.meetings.store(number, Relaxed);
+        number
+    }
+
+    #[inline]
+    pub(crate) fn finish_meeting(&self, sequence: u64) {
+        self.0.met_in.store(sequence, Relaxed);
+    }
+
+    /// Whether this rank has finished that collective without a meeting.
+    pub(crate) fn has_missed(&self, sequence: u64) -> bool {
+        self.0.met_in.load(Relaxed) < sequence && sequence <= self.0.finished.load(Relaxed)
+    }
+
     /// As if that many more collectives had been made.
     #[cfg(test)]
     pub(crate) fn skip_collectives(&self, count: u64) {
@@ -114,9 +159,28 @@ impl Group {
         self.0.finished.fetch_add(count, Relaxed);
     }
 
-    fn new(id: u64, rank: usize, size: usize, ranks: Vec<usize>, split_at: SplitAt) -> Self {
-        let (begun, finished, placement) = Default::default();
-        Self(Arc::new(Members { id, rank, size, ranks, split_at, begun, finished, placement }))
+    fn new(
+        owner: u64,
+        id: u64,
+        (rank, size): (usize, usize),
+        ranks: Vec<usize>,
+        (lane, split_at): (Option<usize>, SplitAt),
+    ) -> Self {
+        let (begun, finished, placement, meetings, met_in) = Default::default();
+        Self(Arc::new(Members {
+            id,
+            owner,
+            rank,
+            size,
+            ranks,
+            split_at,
+            begun,
+            finished,
+            placement,
+            lane,
+            meetings,
+            met_in,
+        }))
     }
 }
 
@@ -133,14 +197,24 @@ impl fmt::Debug for Group {
 
 impl Groups {
     pub(crate) fn new(rank: usize, size: usize) -> Self {
-        let world = Group::new(WHOLE_WORLD, rank, size, Vec::new(), None);
-        Self { world, by_id: FxHashMap::default(), splits: 0 }
+        Self::of_world(rank, size, Vec::new())
     }
 
     /// For a world that has gone on with these ranks, which are in ascending order.
     pub(crate) fn of_survivors(rank: usize, ranks: Vec<usize>) -> Self {
         let (rank, size) = (ranks.partition_point(|&other| other < rank), ranks.len());
-        Self { world: Group::new(WHOLE_WORLD, rank, size, ranks, None), ..Self::new(rank, size) }
+        Self::of_world(rank, size, ranks)
+    }
+
+    fn of_world(rank: usize, size: usize, ranks: Vec<usize>) -> Self {
+        let owner = NEXT_OWNER.fetch_add(1, Relaxed);
+        let world = Group::new(owner, WHOLE_WORLD, (rank, size), ranks, (Some(0), None));
+        Self { owner, world, by_id: FxHashMap::default(), splits: 0, tenants: Vec::new() }
+    }
+
+    /// From now on it [owns](Self::owns) no group.
+    pub(crate) fn disown_all(&mut self) {
+        self.owner = NEXT_OWNER.fetch_add(1, Relaxed);
     }
 
     #[inline]
@@ -153,15 +227,27 @@ impl Groups {
         self.splits + 1
     }
 
+    /// One bit for each lane that is taken. That of a group which is gone stays so until `is_read`
+    /// denies that any of those ranks still reads it.
+    pub(crate) fn taken_lanes(&mut self, is_read: impl Fn(usize, &[usize]) -> bool) -> u64 {
+        self.tenants.retain(|it| it.group.strong_count() > 0 || is_read(it.lane, &it.neighbours));
+        self.tenants.iter().fold(1, |taken, tenant| taken | 1 << tenant.lane)
+    }
+
     /// `serial` is the first member's, which has proposed it for no other group.
     pub(crate) fn add(
         &mut self,
-        serial: u64,
+        (serial, lane): (u64, Option<usize>),
         (rank, ranks): (usize, Vec<usize>),
         split_at: &'static Location<'static>,
     ) -> Group {
         let id = serial << RANK_BITS | ranks[0] as u64;
-        let group = Group::new(id, rank, ranks.len(), ranks, Some(split_at));
+        let group = Group::new(self.owner, id, (rank, ranks.len()), ranks, (lane, Some(split_at)));
+        if let Some(lane) = lane {
+            let near = group.members().chunks(window::MOST_RANKS).nth(rank / window::MOST_RANKS);
+            let neighbours = near.unwrap_or_default().to_vec();
+            self.tenants.push(Tenant { lane, group: Arc::downgrade(&group.0), neighbours });
+        }
         if self.by_id.len() == self.by_id.capacity() {
             self.by_id.retain(|_, members| members.strong_count() > 0);
             self.by_id.reserve(self.by_id.len());
@@ -178,10 +264,10 @@ impl Groups {
         }
     }
 
-    /// Whether a split of this world made that group.
+    /// Whether that is the whole world, or a split of it, since the last recovery.
     #[inline]
     pub(crate) fn owns(&self, group: &Group) -> bool {
-        self.by_id.get(&group.id()).is_some_and(|ours| ours.as_ptr() == Arc::as_ptr(&group.0))
+        group.0.owner == self.owner
     }
 
     /// How many collectives this rank has finished in a group, or 0 if it does not hold that.
@@ -221,7 +307,7 @@ mod tests {
     use super::*;
 
     fn split(groups: &mut Groups) -> Group {
-        groups.add(groups.next_serial(), (1, vec![3, 0]), Location::caller())
+        groups.add((groups.next_serial(), None), (1, vec![3, 0]), Location::caller())
     }
 
     #[test]

@@ -4,15 +4,11 @@
 //! Programs depend on the `spmd` crate, which re-exports what they need of this one. A crate that
 //! only provides a transport can depend on this one alone.
 
-// Each of these imports only those after it: `launch`, `world`, `collective`, `driver`, `proto`,
-// `profile`, `recovery`, `group`, `transport`, `wire`, `error`.
-//
-// A message goes from `world` through `driver::step` and
-// `proto::send` into a `transport::Frame`. It comes out of a `transport::Inbox` through
-// `proto::arrivals`, and ends in `proto::recv`.
+// Each of these imports only those after it: `launch`, `world`, `endpoint`, `collective`, `work`,
+// `proto`, `recovery`, `group`, `window`, `transport`, `wire`, `error`, `recycled`.
 
 mod collective;
-mod driver;
+mod endpoint;
 mod error;
 mod group;
 mod hosts;
@@ -20,13 +16,15 @@ mod launch;
 pub mod op;
 mod options;
 mod placement;
-mod profile;
 mod proto;
 mod recovery;
+#[allow(unsafe_code)]
+mod recycled;
 pub mod transport;
-#[cfg(feature = "serde")]
-mod value;
+mod window;
 mod wire;
+#[allow(unsafe_code)]
+mod work;
 mod world;
 
 pub use collective::Parts;
@@ -34,14 +32,20 @@ pub use error::{BoxError, Error, ErrorKind, Result};
 pub use group::Group;
 pub use launch::{LaunchError, RankFailure, launch};
 pub use options::Options;
-pub use profile::Profile;
+pub use spmd_profile::Profile;
 pub use transport::Transport;
-pub use world::{Overlap, Request, Status, World};
+pub use world::{Float, Overlap, Request, RequestSet, Status, World};
 
 use static_assertions::{assert_eq_size, assert_impl_all, assert_not_impl_any, assert_obj_safe};
 
 assert_obj_safe!(Transport);
 assert_impl_all!(World<Box<dyn Transport>>: Send, std::fmt::Debug);
+assert_impl_all!(Overlap<'static>: Send);
+assert_impl_all!(Request<'static, Vec<u8>>: Send);
+assert_impl_all!(RequestSet<'static, Vec<u8>>: Send);
+// So the compiler keeps a handle's calls in one order.
+assert_not_impl_any!(World<Box<dyn Transport>>: Sync);
+assert_not_impl_any!(Overlap<'static>: Sync);
 assert_impl_all!(Error: std::error::Error, Clone, Send, Sync);
 assert_impl_all!(ErrorKind: Copy, Eq, std::hash::Hash, Send, Sync);
 assert_impl_all!(LaunchError: std::error::Error, Send, Sync);

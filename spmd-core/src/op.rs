@@ -23,6 +23,20 @@ pub trait Op<E>: sealed::Apply<E> {}
 #[diagnostic::do_not_recommend]
 impl<E, O: sealed::Apply<E>> Op<E> for O {}
 
+/// Combines two elements as a reduction would, with `a` as the lower rank's. It is for code that takes
+/// an [`Op`] from its own callers.
+///
+/// ```
+/// use spmd::op::{self, Each, Max};
+///
+/// assert_eq!(op::apply(&mut Each(Max), [1, 5], [2, 3]), [2, 5]);
+/// ```
+#[doc(alias = "MPI_Reduce_local")]
+#[inline(always)]
+pub fn apply<E>(op: &mut impl Op<E>, a: E, b: E) -> E {
+    op.apply(a, b, Inside)
+}
+
 /// Applies an operator to each place of an array element.
 ///
 /// `Min` on `[f64; 3]` picks one of the arrays; `Each(Min)` gives the least of each coordinate.
@@ -105,6 +119,22 @@ impl<E: Copy, O: Op<E>, const N: usize> sealed::Apply<[E; N]> for Each<O> {
             *a = self.0.apply(*a, b, Inside);
         }
         a
+    }
+}
+
+/// The operator with this code, if it has a loop of its own for half-precision numbers.
+#[cfg(feature = "half")]
+#[inline]
+pub(crate) fn of_halves(code: u8) -> Option<spmd_kernels::half::Operator> {
+    use sealed::Apply;
+    use spmd_kernels::half::Operator;
+
+    match code {
+        <Sum as Apply<f32>>::CODE => Some(Operator::Sum),
+        <Product as Apply<f32>>::CODE => Some(Operator::Product),
+        <Min as Apply<f32>>::CODE => Some(Operator::Min),
+        <Max as Apply<f32>>::CODE => Some(Operator::Max),
+        _ => None,
     }
 }
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use spmd_profile::Outputs;
+
 use crate::error::{Error, ErrorKind, Result};
-use crate::profile::Outputs;
 use crate::wire::Limits;
 
 /// A rank's timeout and limits. Ranks may differ: a sender obeys the receiver's limits.
@@ -85,11 +86,11 @@ impl Options {
         self
     }
 
-    /// Makes a [`Mismatch`](ErrorKind::Mismatch) of three things that are legal but mostly
-    /// mistakes: one collective called from different source lines, element types of one size but
-    /// different names, and closing with a message unreceived. The default is off.
+    /// Makes a [`Mismatch`](ErrorKind::Mismatch) of two things that are legal but often mistakes:
+    /// one collective called from different source lines, and closing with a message unreceived.
+    /// The default is off.
     ///
-    /// Lines and names are compared between ranks that both have it on.
+    /// Lines are compared between ranks that both have it on.
     #[must_use]
     pub fn strict(mut self, strict: bool) -> Self {
         self.strict = strict;
@@ -156,7 +157,7 @@ impl Options {
             Some((name, _)) => {
                 Err(Error::new(ErrorKind::InvalidArgument, format!("{name} must be above zero")))
             }
-            None => self.outputs.validate(),
+            None => self.outputs.validate().map_err(Error::of_output),
         }
     }
 

@@ -2,19 +2,28 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::Waker;
 use std::time::Duration;
 
-use spmd_core::transport::{Frame, Inbox, Packet};
+use spmd_core::transport::{Frame, Inbox, Packet, Upkeep};
 use spmd_core::{Error, ErrorKind, Result, Transport};
 
 /// Beyond what an operating system gives one process in threads.
 const MAX_RANKS: usize = 1 << 16;
 
+/// The words of one rank's shared window.
+const WINDOW: usize = 2048;
+/// Windows start on a pair of cache lines, since processors fetch those together.
+const ALIGNMENT: usize = 128;
+
 /// One rank's end of the channels between the threads of a process.
 pub struct Mem {
     rank: usize,
     endpoints: Arc<[Endpoint]>,
+    /// All ranks' windows, from the word at `first_window` on. Pages that none uses take no memory.
+    windows: Arc<Box<[AtomicU64]>>,
+    first_window: usize,
     /// The engine's flow control bounds what is in it.
     inbox: flume::Receiver<Envelope>,
     taken: usize,
@@ -49,8 +58,12 @@ pub fn connect(size: usize) -> Result<Vec<Mem>> {
     let (senders, inboxes): (Vec<_>, Vec<_>) = (0..size).map(|_| flume::unbounded()).unzip();
     let endpoints: Arc<[Endpoint]> =
         senders.into_iter().map(|sender| Endpoint { sender, posted: Count::default() }).collect();
-    let end =
-        |(rank, inbox)| Mem { rank, endpoints: endpoints.clone(), inbox, taken: 0, closed: false };
+    let windows = Arc::new(bytemuck::zeroed_slice_box::<AtomicU64>(size * WINDOW + ALIGNMENT));
+    let first_window = windows.as_ptr().align_offset(ALIGNMENT) % ALIGNMENT;
+    let end = |(rank, inbox)| {
+        let (endpoints, windows) = (endpoints.clone(), windows.clone());
+        Mem { rank, endpoints, windows, first_window, inbox, taken: 0, closed: false }
+    };
     Ok(inboxes.into_iter().enumerate().map(end).collect())
 }
 
@@ -64,7 +77,7 @@ impl Transport for Mem {
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
-        self.post(dest, Some(frame.detach()));
+        self.endpoints[dest].post(Envelope { from: self.rank, packet: Some(frame.detach()) });
     }
 
     #[inline]
@@ -77,9 +90,28 @@ impl Transport for Mem {
         Ok(())
     }
 
+    fn shared_window(&self, rank: usize) -> Option<&[AtomicU64]> {
+        self.windows.get(self.first_window + rank * WINDOW..self.first_window + (rank + 1) * WINDOW)
+    }
+
+    /// A channel takes all that is sent, and needs no heartbeats.
+    fn attach(&mut self, upkeep: Upkeep) -> Option<Waker> {
+        upkeep.set_interval(None);
+        None
+    }
+
     fn close(&mut self, _: Duration) -> Result<()> {
         self.closed = true;
         Ok(())
+    }
+}
+
+impl Endpoint {
+    #[inline(always)]
+    fn post(&self, envelope: Envelope) {
+        self.posted.0.fetch_add(1, Ordering::Relaxed);
+        // A rank that has gone needs no envelopes.
+        let _ = self.sender.send(envelope);
     }
 }
 
@@ -103,14 +135,6 @@ impl Mem {
     }
 
     #[inline(always)]
-    fn post(&self, dest: usize, packet: Option<Packet>) {
-        let endpoint = &self.endpoints[dest];
-        endpoint.posted.0.fetch_add(1, Ordering::Relaxed);
-        // A rank that has gone needs no envelopes.
-        let _ = endpoint.sender.send(Envelope { from: self.rank, packet });
-    }
-
-    #[inline(always)]
     fn waiting(&self) -> usize {
         self.endpoints[self.rank].posted.0.load(Ordering::Relaxed).wrapping_sub(self.taken)
     }
@@ -130,9 +154,9 @@ impl Mem {
 impl Drop for Mem {
     fn drop(&mut self) {
         if !self.closed {
-            (0..self.size())
-                .filter(|&peer| peer != self.rank)
-                .for_each(|peer| self.post(peer, None));
+            (0..self.size()).filter(|&peer| peer != self.rank).for_each(|peer| {
+                self.endpoints[peer].post(Envelope { from: self.rank, packet: None })
+            });
         }
         // The channel would keep these until the last rank has gone.
         self.inbox.drain().for_each(drop);

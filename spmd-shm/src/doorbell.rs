@@ -44,13 +44,13 @@ impl<'a> Doorbell<'a> {
         }
         self.set(writer / 64, bit(writer));
         fence(SeqCst);
-        self.0[0].load(Relaxed) == Sleep::Light as u64 && self.claim_the_waking()
+        self.0[0].load(Relaxed) == Sleep::Light as u64 && self.claim_wake_up()
     }
 
-    /// Returns whether the caller must wake the owner, who is needed however deeply it sleeps.
+    /// Asks for the owner, however deeply it sleeps. Returns whether the caller must wake it.
     pub(crate) fn summon(self) -> bool {
         fence(SeqCst);
-        self.0[0].load(Relaxed) != AWAKE && self.claim_the_waking()
+        self.0[0].load(Relaxed) != AWAKE && self.claim_wake_up()
     }
 
     pub(crate) fn sleeps_deeply(self) -> bool {
@@ -84,7 +84,7 @@ impl<'a> Doorbell<'a> {
     }
 
     /// Of several peers that find the owner asleep, only one makes the system call.
-    fn claim_the_waking(self) -> bool {
+    fn claim_wake_up(self) -> bool {
         self.0[0].swap(AWAKE, Relaxed) != AWAKE
     }
 }

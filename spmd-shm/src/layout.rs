@@ -1,7 +1,7 @@
 //! Where things are in a segment, the shared memory that one process owns.
 //!
 //! ```text
-//! words | doorbell | cursor, cells | cursor, cells | ...     one ring for each peer
+//! words | doorbell | cursor, cells | cursor, cells | ... | window     one ring for each peer
 //! data  | buffer | buffer | ... | chunk | chunk | ...        one buffer for each peer, and the pool
 //! ```
 //!
@@ -15,16 +15,24 @@ pub(crate) const CELL_WORDS: usize = LINE / WORD;
 /// Processors fetch lines in pairs, so words that different processes write are this far apart.
 pub(crate) const APART: usize = 2 * CELL_WORDS;
 /// The longest piece of a payload. The reader works on one while the writer fills the next.
-pub(crate) const CHUNK: usize = 16 << 10;
+pub(crate) const CHUNK: usize = 32 << 10;
 /// How many chunks may be on their way to one peer.
-pub(crate) const CHUNKS_PER_PEER: usize = 64;
+pub(crate) const CHUNKS_PER_PEER: usize = 32;
 
+const WINDOW: usize = (16 << 10) / WORD;
 const PAGE: usize = 4096;
 /// The pool is large enough for this many peers to have their most.
 const FULL_PEERS: usize = 3;
 /// The memory that the rings and their buffers share, and the limits of each peer's part.
 const PRIVATE: usize = 896 << 10;
 const SHARE: Range<usize> = 12 << 10..144 << 10;
+
+/// How much one chunk takes of a payload of which `rest` bytes are left. The last pieces are shorter,
+/// because the reader can start on the very last only when the writer has finished.
+#[inline]
+pub(crate) fn piece_len(rest: usize) -> usize {
+    rest.min(if rest > 2 * CHUNK { CHUNK } else { CHUNK / 2 })
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
@@ -34,6 +42,8 @@ pub(crate) struct Layout {
     /// The bytes of one peer's buffer.
     pub(crate) buffer: usize,
     pub(crate) chunks: usize,
+    /// The words of the window.
+    pub(crate) window: usize,
 }
 
 /// Where one ring is in its writer's segment, counted in words.
@@ -49,7 +59,8 @@ impl Layout {
         let share = (PRIVATE / peers).clamp(SHARE.start, SHARE.end);
         let cells = if share >= 48 << 10 { 256 } else { 64 };
         let buffer = (share / LINE - cells) * LINE;
-        Self { slots, cells, buffer, chunks: peers.min(FULL_PEERS) * CHUNKS_PER_PEER }
+        let chunks = peers.min(FULL_PEERS) * CHUNKS_PER_PEER;
+        Self { slots, cells, buffer, chunks, window: WINDOW }
     }
 
     pub(crate) fn ring(&self, writer: usize, reader: usize) -> Ring {
@@ -61,13 +72,12 @@ impl Layout {
         index(writer, reader) * self.buffer
     }
 
-    /// The offsets of the chunks in the data.
-    pub(crate) fn chunk_starts(&self) -> impl Iterator<Item = usize> + use<> {
-        (self.pool_start()..self.data_len()).step_by(CHUNK)
+    pub(crate) fn window_start(&self) -> usize {
+        self.ring_start(self.slots - 1)
     }
 
     pub(crate) fn word_count(&self) -> usize {
-        self.ring_start(self.slots - 1)
+        self.window_start() + self.window
     }
 
     /// The offset of the data in the segment.
@@ -79,8 +89,15 @@ impl Layout {
         self.pool_start() + self.chunks * CHUNK
     }
 
-    fn pool_start(&self) -> usize {
-        ((self.slots - 1) * self.buffer).next_multiple_of(PAGE)
+    /// The bytes of a whole segment.
+    pub(crate) fn len(&self) -> usize {
+        self.data_start() + self.data_len()
+    }
+
+    /// The offset of the first chunk in the data. Long buffers mostly start early in a page, and a
+    /// copy is quickest if its two sides lie well apart within theirs.
+    pub(crate) fn pool_start(&self) -> usize {
+        ((self.slots - 1) * self.buffer).next_multiple_of(PAGE) + PAGE / 2
     }
 
     fn ring_start(&self, index: usize) -> usize {
@@ -125,8 +142,7 @@ mod tests {
     #[test]
     fn a_segment_has_at_most_4_mib_and_16_kib_for_each_peer() {
         for slots in (2..2000).chain([1 << 16]) {
-            let layout = Layout::new(slots);
-            let len = layout.data_start() + layout.data_len();
+            let len = Layout::new(slots).len();
             assert!(len <= (4 << 20) + (slots - 1) * (16 << 10), "{slots} slots take {len}");
         }
     }
@@ -143,8 +159,8 @@ mod tests {
                 word = ring.cell(ring.cells as u64 - 1) + CELL_WORDS;
                 byte = layout.buffer_start(owner, peer) + layout.buffer;
             }
-            assert!(word <= layout.word_count() && Some(byte) <= layout.chunk_starts().next());
-            assert_eq!(layout.chunk_starts().count(), layout.chunks);
+            assert!(word <= layout.window_start() && byte <= layout.pool_start());
+            assert_eq!(layout.data_len() - layout.pool_start(), layout.chunks * CHUNK);
         }
     }
 }

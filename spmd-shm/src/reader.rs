@@ -7,10 +7,6 @@ use crate::cell::{Control, Corrupt, HEADER_WORDS};
 use crate::layout::{CELL_WORDS, CHUNK, Ring, WORD};
 use crate::segment::{Segment, fence};
 
-/// Up to this length, a payload is copied behind its header, so that the frame is delivered whole.
-const JOIN_UP_TO: usize = 512;
-const HEADER: usize = HEADER_WORDS * WORD;
-
 pub(crate) struct Reader {
     ring: Ring,
     /// How many cells have been read.
@@ -18,13 +14,13 @@ pub(crate) struct Reader {
     /// The first word of the next cell, and the stamp that it has until it is written again.
     next: usize,
     old_lap: u16,
-    /// The last header, and room for a short payload behind it.
-    frame: [u64; HEADER_WORDS + JOIN_UP_TO / WORD],
+    /// The last header.
+    header: [u64; HEADER_WORDS],
 }
 
 impl Reader {
     pub(crate) fn new(ring: Ring) -> Self {
-        Self { ring, cursor: 0, next: ring.cell(0), old_lap: 0, frame: [0; _] }
+        Self { ring, cursor: 0, next: ring.cell(0), old_lap: 0, header: [0; _] }
     }
 
     /// Whether [`read`](Self::read) has anything to deliver or to refuse.
@@ -44,7 +40,7 @@ impl Reader {
     pub(crate) fn read(
         &mut self,
         theirs: &Segment,
-        mut deliver: impl FnMut(&[u8]),
+        mut deliver: impl FnMut([&[u8]; 2]),
     ) -> Result<(), Corrupt> {
         for _ in 0..self.ring.cells {
             let control = Control::decode(theirs.words()[self.next].load(Acquire));
@@ -78,39 +74,29 @@ impl Reader {
         &mut self,
         control: Control,
         theirs: &Segment,
-        deliver: &mut impl FnMut(&[u8]),
+        deliver: &mut impl FnMut([&[u8]; 2]),
     ) -> Option<()> {
         let len = control.len as usize;
         if control.lap != self.old_lap.wrapping_add(1) || len > CHUNK {
             return None;
         }
-        let start = HEADER_WORDS.checked_sub(control.header_words.into())? * WORD;
+        let start = HEADER_WORDS.checked_sub(control.header_words.into())?;
         let mut words = theirs.words()[self.next..][1..CELL_WORDS].iter();
         let mut changed = control.changed;
         while changed != 0 {
-            self.frame[changed.trailing_zeros() as usize] = words.next()?.load(Relaxed);
+            self.header[changed.trailing_zeros() as usize] = words.next()?.load(Relaxed);
             changed &= changed - 1;
         }
-        if !control.elsewhere {
-            let payload = words.as_slice().get(..len.div_ceil(WORD))?;
-            for (place, word) in self.frame[HEADER_WORDS..].iter_mut().zip(payload) {
-                *place = word.load(Relaxed);
-            }
-        }
-        let frame: &mut [u8] = bytemuck::cast_slice_mut(&mut self.frame);
+        let header = bytemuck::cast_slice(&self.header[start..]);
         if control.elsewhere {
             let offset = usize::try_from(words.next()?.load(Relaxed)).ok()?;
-            if len > JOIN_UP_TO {
-                return theirs.read(offset, len, |payload| {
-                    if start < HEADER {
-                        deliver(&frame[start..HEADER]);
-                    }
-                    deliver(payload);
-                });
-            }
-            theirs.read(offset, len, |payload| frame[HEADER..][..len].copy_from_slice(payload))?;
+            return theirs.read(offset, len, |payload| deliver([header, payload]));
         }
-        deliver(&frame[start..HEADER + len]);
+        let mut payload = [0; CELL_WORDS];
+        for (place, word) in payload.iter_mut().zip(words.as_slice().get(..len.div_ceil(WORD))?) {
+            *place = word.load(Relaxed);
+        }
+        deliver([header, &bytemuck::bytes_of(&payload)[..len]]);
         Some(())
     }
 }

@@ -1,18 +1,22 @@
 //! One process's rings to and from all its peers.
 
+use std::num::NonZeroU64;
 use std::{fmt, io};
 
 use crate::cell::{Corrupt, HEADER_WORDS};
 use crate::doorbell::{self, Doorbell, Sleep};
 use crate::layout::{CHUNK, Layout};
+use crate::pool::Pool;
 use crate::reader::Reader;
-use crate::segment::{Memory, Segment};
-use crate::space::{MEDIUM, Pool, Space};
-use crate::writer::Writer;
+use crate::segment::{Descriptor, Memory, Segment, Window};
+use crate::space::Space;
+use crate::writer::{Payload, Writer};
 
 /// How many bytes should be on their way to all peers together, so that the chunks in use stay in
 /// the caches. With 8 processes on 2 cores, long collectives were slower with twice as much.
 const BUDGET: usize = 512 << 10;
+/// A longer payload is worth leaving in its ring until it is wanted.
+const LONG: usize = 2 << 10;
 
 /// One process's rings to and from the others of its host.
 ///
@@ -32,28 +36,35 @@ struct Peer {
     reader: Reader,
     /// Whether anything has been read since the last [`Rings::forget_idle`].
     busy: bool,
-    /// What it had read when a wait for it was given up.
+    /// How many cells the peer had read when the writer last gave up waiting for it.
     given_up_at: Option<u64>,
 }
 
 impl Rings {
     /// Makes the memory of process `slot` of `slots`. Also returns the descriptor that its peers
     /// need. The memory has no name, and lasts as long as some process maps it.
-    pub fn create(slot: usize, slots: usize) -> io::Result<(Self, Memory)> {
+    pub fn create(slot: usize, slots: usize) -> io::Result<(Self, Descriptor)> {
         if slot >= slots {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         Self::with_layout(slot, Layout::new(slots))
     }
 
-    pub(crate) fn with_layout(slot: usize, layout: Layout) -> io::Result<(Self, Memory)> {
+    /// The bytes that a process maps once all the others of `slots` are attached. That is also the
+    /// memory which they all take together.
+    pub fn total_bytes(slots: usize) -> u64 {
+        slots as u64 * Layout::new(slots.max(1)).len() as u64
+    }
+
+    pub(crate) fn with_layout(slot: usize, layout: Layout) -> io::Result<(Self, Descriptor)> {
         let (own, memory) = Segment::create(&layout)?;
         let peers = (0..layout.slots).map(|_| None).collect();
-        Ok((Self { slot, layout, own, pool: layout.chunk_starts().collect(), peers }, memory))
+        let pool = Pool::new(layout.pool_start(), layout.chunks);
+        Ok((Self { slot, layout, own, pool, peers }, memory))
     }
 
     /// Maps the memory of a peer. Each peer can be attached once.
-    pub fn attach(&mut self, peer: usize, memory: &Memory) -> io::Result<()> {
+    pub fn attach(&mut self, peer: usize, memory: Memory) -> io::Result<()> {
         let (layout, slot) = (&self.layout, self.slot);
         let vacant = self.peers.get_mut(peer).filter(|place| place.is_none() && peer != slot);
         *vacant.ok_or(io::ErrorKind::InvalidInput)? = Some(Box::new(Peer {
@@ -69,11 +80,25 @@ impl Rings {
         Ok(())
     }
 
-    /// Unmaps the memory of a peer. If it `may_still_read`, as a frozen one may, the blocks that it
+    /// This process's own slot.
+    pub fn slot(&self) -> usize {
+        self.slot
+    }
+
+    /// The window of this process, or of a peer that is attached.
+    pub fn window(&self, slot: usize) -> Option<Window> {
+        let theirs = self.peers.get(slot)?.as_ref().map(|peer| &peer.segment);
+        let segment = if slot == self.slot { Some(&self.own) } else { theirs };
+        segment.map(|segment| segment.window(self.layout.window_start()))
+    }
+
+    /// Lets go of a peer's memory. If it `may_still_read`, as a frozen one may, the blocks that it
     /// has not read are never used again, so that it cannot take another peer's bytes for its own.
     pub fn detach(&mut self, peer: usize, may_still_read: bool) {
-        if let Some(peer) = self.peers[peer].take().filter(|_| !may_still_read) {
-            peer.writer.abandon(&mut self.pool);
+        match self.peers[peer].take() {
+            Some(mut peer) if may_still_read => peer.writer.reclaim(&self.own, &mut self.pool),
+            Some(peer) => peer.writer.abandon(&mut self.pool),
+            None => {}
         }
     }
 
@@ -87,12 +112,31 @@ impl Rings {
         peer: usize,
         header: &[u8],
         payload: &[u8],
+        wake: impl FnMut(),
+    ) -> usize {
+        let fill = |start: usize, to: &mut [u8]| to.copy_from_slice(&payload[start..][..to.len()]);
+        self.write_with(peer, header, (payload.len(), None), fill, wake)
+    }
+
+    /// As [`write`](Self::write), for a payload of `len` bytes. `fill` gets each block that is to take
+    /// some, in order, with their offset in the payload.
+    ///
+    /// A payload that has the same `id` as the last one with an id must have the same bytes too. Its
+    /// blocks are not filled again: this peer reads them where the others do.
+    #[inline]
+    pub fn write_with(
+        &mut self,
+        peer: usize,
+        header: &[u8],
+        (len, id): (usize, Option<NonZeroU64>),
+        fill: impl FnMut(usize, &mut [u8]),
         mut wake: impl FnMut(),
     ) -> usize {
-        let len = header.len() + payload.len();
-        if payload.len() >= CHUNK {
-            self.reclaim(peer, payload.len());
+        let is_copied = id.is_some_and(|id| self.pool.turn_to(id));
+        if !is_copied && len >= CHUNK / 2 {
+            self.reclaim(peer, len);
         }
+        let (payload, len) = (Payload::new(len, fill, id.is_some()), header.len() + len);
         let Some(Peer { segment, writer, .. }) = self.peers[peer].as_deref_mut() else {
             return len;
         };
@@ -162,16 +206,16 @@ impl Rings {
     /// Whether the next thing to read is a piece of a long payload.
     #[inline]
     pub fn is_long_next(&self, peer: usize) -> bool {
-        self.peers[peer].as_ref().is_some_and(|peer| peer.reader.next_len(&peer.segment) > MEDIUM)
+        self.peers[peer].as_ref().is_some_and(|peer| peer.reader.next_len(&peer.segment) > LONG)
     }
 
-    /// Delivers what has come of the peer's next write. A short one comes as one slice, from a
-    /// private copy. A long payload comes in pieces, straight from the peer's memory.
+    /// Delivers what has come of the peer's next write, piece by piece. A piece is the header if it is
+    /// the first, and then some of the payload, in place if the [`Memory`] allows it.
     #[inline]
     pub fn read(
         &mut self,
         peer: usize,
-        deliver: impl FnMut(&[u8]),
+        deliver: impl FnMut([&[u8]; 2]),
         wake: impl FnOnce(),
     ) -> Result<(), Corrupt> {
         let Some(peer) = self.peers[peer].as_deref_mut() else { return Ok(()) };
@@ -209,15 +253,9 @@ impl Rings {
     }
 
     /// Asks the peers for a wake-up, also for when one of `full` has read something. Returns
-    /// `false` if that has happened already. Input is no reason to stay awake if it is from a peer
-    /// that is `ignored`. Either way, [`wake_up`](Self::wake_up) must follow.
+    /// `false` if that has happened already. Either way, [`wake_up`](Self::wake_up) must follow.
     #[must_use]
-    pub fn fall_asleep(
-        &mut self,
-        sleep: Sleep,
-        full: &[usize],
-        ignored: impl Fn(usize) -> bool,
-    ) -> bool {
+    pub fn fall_asleep(&mut self, sleep: Sleep, full: &[usize]) -> bool {
         // Room in the budget can come from any peer that holds chunks.
         let mut awaited = full.to_vec();
         if !full.is_empty() {
@@ -242,10 +280,8 @@ impl Rings {
         if !full.is_empty() && !any_unread {
             return false;
         }
-        (0..self.peers.len().div_ceil(64)).all(|group| {
-            let waiting = self.forget(group, Doorbell::of(&self.own).bits(group));
-            doorbell::slots(group, waiting).all(&ignored)
-        })
+        (0..self.peers.len().div_ceil(64))
+            .all(|group| self.forget(group, Doorbell::of(&self.own).bits(group)) == 0)
     }
 
     /// Tells the peers that this process needs no wake-up.
@@ -253,7 +289,7 @@ impl Rings {
         Doorbell::of(&self.own).wake_up();
     }
 
-    /// Clears those bits of the doorbell, but for the rings that have input, which it returns.
+    /// Clears those bits of the doorbell whose rings are empty. Returns the bits that stay set.
     fn forget(&self, group: usize, bits: u64) -> u64 {
         if bits == 0 {
             return 0;
@@ -273,20 +309,16 @@ impl Rings {
         if let Some(peer) = &mut self.peers[peer] {
             peer.writer.reclaim(&self.own, &mut self.pool);
         }
-        if self.lent_bytes() + len > BUDGET {
+        if self.pool.lent_bytes() + len > BUDGET {
             for peer in self.peers.iter_mut().flatten().filter(|peer| peer.writer.chunks() > 0) {
                 peer.writer.reclaim(&self.own, &mut self.pool);
             }
         }
     }
 
-    fn lent_bytes(&self) -> usize {
-        (self.layout.chunks - self.pool.len()) * CHUNK
-    }
-
     fn is_within_budget(&self, len: usize) -> bool {
         let charged = || self.peers.iter().flatten().map(|peer| peer.charge()).sum::<usize>();
-        self.lent_bytes() + len <= BUDGET || charged() + len.min(BUDGET) <= BUDGET
+        self.pool.lent_bytes() + len <= BUDGET || charged() + len.min(BUDGET) <= BUDGET
     }
 }
 

@@ -1,14 +1,12 @@
-//! Hands out the data of a process's own segment. These books are private to the process.
+//! Hands out the data of a process's own segment. What is in use is known only to that process.
 
 use std::collections::VecDeque;
 
 use crate::layout::{CHUNKS_PER_PEER, LINE};
+use crate::pool::{Chunk, Pool};
 
 /// The longest payload that a peer's own buffer is preferred for.
-pub(crate) const MEDIUM: usize = 8 << 10;
-
-/// The offsets of the free chunks, which serve all peers. The one freed last is used first.
-pub(crate) type Pool = Vec<usize>;
+const MEDIUM: usize = 8 << 10;
 
 /// The blocks that are on their way to one peer, from its own buffer and from the pool.
 ///
@@ -28,8 +26,7 @@ pub(crate) struct Space {
 enum Block {
     /// So many bytes of the buffer, with any that were skipped at its end.
     Buffer(usize),
-    /// The chunk at this offset.
-    Chunk(usize),
+    Chunk(Chunk),
 }
 
 impl Space {
@@ -45,7 +42,7 @@ impl Space {
 
     /// How many more chunks this peer can have now.
     pub(crate) fn chunks_available(&self, pool: &Pool) -> usize {
-        pool.len().min(CHUNKS_PER_PEER - self.chunks)
+        pool.free_chunks().min(CHUNKS_PER_PEER - self.chunks)
     }
 
     /// The offset of a block of `len` bytes in the buffer, which is lent until `cell` is read.
@@ -64,12 +61,16 @@ impl Space {
         Some(self.start + at)
     }
 
-    /// The offset of a chunk, which is lent until `cell` is read.
-    pub(crate) fn take_chunk(&mut self, cell: u64, pool: &mut Pool) -> Option<usize> {
-        let offset = pool.pop_if(|_| self.chunks < CHUNKS_PER_PEER)?;
+    /// The chunk that `take` gives, if this peer may have another. It is lent until `cell` is read.
+    pub(crate) fn take_chunk(
+        &mut self,
+        cell: u64,
+        take: impl FnOnce() -> Option<Chunk>,
+    ) -> Option<Chunk> {
+        let chunk = (self.chunks < CHUNKS_PER_PEER).then(take)??;
         self.chunks += 1;
-        self.blocks.push_back((cell, Block::Chunk(offset)));
-        Some(offset)
+        self.blocks.push_back((cell, Block::Chunk(chunk)));
+        Some(chunk)
     }
 
     pub(crate) fn chunks(&self) -> usize {
@@ -81,9 +82,9 @@ impl Space {
         while self.blocks.front().is_some_and(|&(cell, _)| cell < cursor) {
             match self.blocks.pop_front() {
                 Some((_, Block::Buffer(len))) => self.used -= len,
-                Some((_, Block::Chunk(offset))) => {
+                Some((_, Block::Chunk(chunk))) => {
                     self.chunks -= 1;
-                    pool.push(offset);
+                    pool.give_back(chunk);
                 }
                 None => {}
             }
@@ -103,7 +104,7 @@ mod tests {
             let len = random.usize(1..=space.medium());
             let Some(at) = space.take_from_buffer(cell, len) else {
                 let (oldest, _, _) = lent.pop_front().expect("the buffer is empty");
-                space.release(oldest + 1, &mut Pool::new());
+                space.release(oldest + 1, &mut Pool::new(0, 0));
                 continue;
             };
             assert!(at % LINE == 0 && 640 <= at && at + len <= 640 + 2048);
@@ -114,10 +115,13 @@ mod tests {
 
     #[test]
     fn one_peer_cannot_take_the_whole_pool() {
-        let (mut pool, mut space) = (Pool::from_iter(0..100), Space::new(0, 64));
-        let taken = (0..).map_while(|cell| space.take_chunk(cell, &mut pool)).count();
+        let (mut pool, mut space) = (Pool::new(0, 100), Space::new(0, 64));
+        let taken = (0..).map_while(|cell| space.take_chunk(cell, || pool.take())).count();
         assert_eq!((taken, space.chunks_available(&pool)), (CHUNKS_PER_PEER, 0));
         space.release(10, &mut pool);
-        assert_eq!((space.chunks_available(&pool), pool.len()), (10, 110 - CHUNKS_PER_PEER));
+        assert_eq!(
+            (space.chunks_available(&pool), pool.free_chunks()),
+            (10, 110 - CHUNKS_PER_PEER)
+        );
     }
 }

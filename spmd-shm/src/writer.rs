@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::cell::{Control, HEADER_WORDS};
-use crate::layout::{CELL_WORDS, CHUNK, Ring, WORD};
+use crate::layout::{CELL_WORDS, CHUNK, Ring, WORD, piece_len};
+use crate::pool::Pool;
 use crate::segment::Segment;
-use crate::space::{Pool, Space};
+use crate::space::Space;
 
 pub(crate) struct Writer {
     ring: Ring,
@@ -29,6 +30,33 @@ struct Draft {
     used: usize,
 }
 
+/// A payload that is being written.
+pub(crate) struct Payload<F> {
+    len: usize,
+    done: usize,
+    /// Fills a buffer with the bytes from an offset on.
+    source: F,
+    /// Whether it is the one that the pool keeps.
+    is_kept: bool,
+}
+
+impl<F: FnMut(usize, &mut [u8])> Payload<F> {
+    #[inline]
+    pub(crate) fn new(len: usize, source: F, is_kept: bool) -> Self {
+        Self { len, done: 0, source, is_kept }
+    }
+
+    #[inline]
+    fn rest(&self) -> usize {
+        self.len - self.done
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, buffer: &mut [u8]) {
+        (self.source)(self.done, buffer);
+    }
+}
+
 impl Writer {
     pub(crate) fn new(ring: Ring, space: Space) -> Self {
         Self { ring, written: 0, released: 0, header: [0; HEADER_WORDS], space, corrupt: false }
@@ -41,7 +69,7 @@ impl Writer {
         &mut self,
         (own, pool): (&mut Segment, &mut Pool),
         header: &[[u8; WORD]],
-        payload: &[u8],
+        mut payload: Payload<impl FnMut(usize, &mut [u8])>,
         mut published: impl FnMut(),
     ) -> usize {
         // A header that has changed throughout takes two cells.
@@ -50,28 +78,27 @@ impl Writer {
         }
         let mut draft = Draft::default();
         self.draft_header(&mut draft, header, own);
-        let mut rest = payload;
         loop {
-            rest = &rest[self.place(&mut draft, rest, own, pool)..];
+            payload.done += self.place(&mut draft, &mut payload, own, pool);
             if draft.control.len == 0 && draft.control.header_words == 0 {
                 break;
             }
-            draft.control.continued = !rest.is_empty();
+            draft.control.continued = payload.rest() > 0;
             self.publish(&draft, own);
             published();
             // The reader will spin on the next cell, but has no use yet for the one after it.
             own.prefetch(self.ring.cell(self.written + 1));
-            if rest.is_empty() || !self.has_cells(1, own, pool) {
+            if payload.rest() == 0 || !self.has_cells(1, own, pool) {
                 break;
             }
             draft = Draft::default();
         }
-        size_of_val(header) + payload.len() - rest.len()
+        size_of_val(header) + payload.done
     }
 
     /// Whether a frame with a payload of `len` bytes would fit, as far as the writer knows.
     pub(crate) fn has_room(&self, len: usize, pool: &Pool) -> bool {
-        let chunks = len.div_ceil(CHUNK);
+        let chunks = len.div_ceil(CHUNK) + 2;
         self.free_cells() >= chunks + 2 && self.space.chunks_available(pool) >= chunks
     }
 
@@ -163,38 +190,50 @@ impl Writer {
     fn place(
         &mut self,
         draft: &mut Draft,
-        payload: &[u8],
+        payload: &mut Payload<impl FnMut(usize, &mut [u8])>,
         own: &mut Segment,
         pool: &mut Pool,
     ) -> usize {
         let free = &mut draft.words[draft.used..CELL_WORDS - 1];
-        let mut len = payload.len();
-        if let Ok(word) = payload.try_into() {
-            free[0] = u64::from_ne_bytes(word);
+        let mut len = payload.rest();
+        // The commonest length needs no call to copy.
+        if len == WORD {
+            payload.fill(bytemuck::bytes_of_mut(&mut free[0]));
         } else if let Some(inline) = bytemuck::cast_slice_mut(free).get_mut(..len) {
-            inline.copy_from_slice(payload);
+            payload.fill(inline);
         } else {
-            let Some((offset, taken)) = self.take_block(len, own, pool) else { return 0 };
-            own.write(offset, &payload[..taken]);
+            let Some((offset, taken)) = self.fill_block(payload, own, pool) else { return 0 };
             (free[0], draft.control.elsewhere, len) = (offset as u64, true, taken);
         }
         draft.control.len = len as u32;
         len
     }
 
-    /// The offset and length of a block for the start of a payload of `len` bytes.
-    fn take_block(&mut self, len: usize, own: &Segment, pool: &mut Pool) -> Option<(usize, usize)> {
-        let (cell, medium) = (self.written, self.space.medium());
-        let preferred = |space: &mut Space, pool: &mut Pool| match len <= medium {
-            true => Some((space.take_from_buffer(cell, len)?, len)),
-            false => Some((space.take_chunk(cell, pool)?, len.min(CHUNK))),
+    /// The offset and length of a block that has the start of `payload`.
+    fn fill_block(
+        &mut self,
+        payload: &mut Payload<impl FnMut(usize, &mut [u8])>,
+        own: &mut Segment,
+        pool: &mut Pool,
+    ) -> Option<(usize, usize)> {
+        let (cell, rest, is_kept) = (self.written, payload.rest(), payload.is_kept);
+        let mut fill = |space: &mut Space, own: &mut Segment, pool: &mut Pool, in_chunk: bool| {
+            let len = if in_chunk { piece_len(rest) } else { rest.min(space.medium()) };
+            let mut write = |offset| own.write(offset, len, |block| payload.fill(block));
+            if !in_chunk {
+                return Some((space.take_from_buffer(cell, len).inspect(|&at| write(at))?, len));
+            }
+            let chunk = space.take_chunk(cell, || match is_kept {
+                true => pool.take_kept(rest, write),
+                false => pool.take().inspect(|&chunk| write(pool.offset(chunk))),
+            })?;
+            Some((pool.offset(chunk), len))
         };
-        preferred(&mut self.space, pool).or_else(|| {
+        let in_chunk = is_kept || rest > self.space.medium();
+        fill(&mut self.space, own, pool, in_chunk).or_else(|| {
             self.reclaim(own, pool);
-            preferred(&mut self.space, pool).or_else(|| match len <= medium {
-                true => Some((self.space.take_chunk(cell, pool)?, len)),
-                false => Some((self.space.take_from_buffer(cell, medium)?, medium)),
-            })
+            fill(&mut self.space, own, pool, in_chunk)
+                .or_else(|| fill(&mut self.space, own, pool, !in_chunk))
         })
     }
 

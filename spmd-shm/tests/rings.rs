@@ -1,30 +1,35 @@
 //! Rings between processes that one thread plays in turn.
 
-#![cfg(all(target_os = "linux", not(loom)))]
+#![cfg(all(feature = "mapping", target_os = "linux", not(loom)))]
 #![forbid(unsafe_code)]
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::num::NonZeroU64;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use fastrand::Rng;
-use spmd_shm::{Corrupt, Rings, Sleep};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use spmd_shm::{Corrupt, Memory, Rings, Sleep};
 
 /// The first `size` of `slots` processes, attached to each other.
 fn host(size: usize, slots: usize) -> (Vec<Rings>, Vec<OwnedFd>) {
     let (mut all, memories): (Vec<_>, Vec<_>) =
         (0..size).map(|slot| Rings::create(slot, slots).unwrap()).unzip();
     for (slot, rings) in all.iter_mut().enumerate() {
-        (0..size)
-            .filter(|&peer| peer != slot)
-            .for_each(|peer| rings.attach(peer, &memories[peer]).unwrap());
+        (0..size).filter(|&peer| peer != slot).for_each(|peer| {
+            rings.attach(peer, memories[peer].try_clone().unwrap().into()).unwrap()
+        });
     }
     (all, memories)
 }
 
 fn drain(rings: &mut Rings, peer: usize, into: &mut Vec<u8>) -> Result<(), Corrupt> {
     for _ in 0..rings.capacity() {
-        rings.read(peer, |bytes| into.extend_from_slice(bytes), || {})?;
+        rings.read(peer, |parts| into.extend(parts.concat()), || {})?;
     }
     Ok(())
 }
@@ -65,7 +70,7 @@ fn a_ring_outlasts_its_count_of_laps() {
     for number in 0..rings[0].capacity() as u64 * 66_000 {
         assert_eq!(rings[0].write(1, &[], &number.to_ne_bytes(), || {}), 8);
         let mut received = None;
-        rings[1].read(0, |bytes| received = bytes.try_into().ok(), || {}).unwrap();
+        rings[1].read(0, |[_, bytes]| received = bytes.try_into().ok(), || {}).unwrap();
         assert_eq!(received, Some(number.to_ne_bytes()));
     }
 }
@@ -89,7 +94,7 @@ fn only_peers_that_are_reading_count_against_the_budget() {
     let releases: [fn(&mut [Rings]); 3] = [
         |rings| drain(&mut rings[1], 0, &mut Vec::new()).unwrap(),
         |rings| rings[0].give_up_waiting(),
-        |rings| assert!(rings[1].fall_asleep(Sleep::Deep, &[], |_| true)),
+        |rings| assert!(!rings[1].fall_asleep(Sleep::Deep, &[])),
     ];
     for release in releases {
         let (mut rings, _) = host(3, 3);
@@ -104,7 +109,7 @@ fn only_peers_that_are_reading_count_against_the_budget() {
 fn a_writer_that_waits_for_the_budget_is_woken_by_whoever_frees_it() {
     let ((mut rings, _), mut woken) = (host(3, 3), false);
     rings[0].write(1, &[], &vec![0; 512 << 10], || {});
-    assert!(rings[0].fall_asleep(Sleep::Light, &[2], |_| false));
+    assert!(rings[0].fall_asleep(Sleep::Light, &[2]));
     rings[1].read(0, |_| {}, || woken = true).unwrap();
     assert!(woken);
 }
@@ -119,7 +124,7 @@ fn only_a_sleeper_is_woken_and_a_deep_one_only_by_a_writer_without_room() {
         (Some(Sleep::Deep), long.len(), 1),
     ] {
         let ((mut rings, _), mut count) = (host(2, 2), 0);
-        assert!(sleep.is_none_or(|sleep| rings[1].fall_asleep(sleep, &[], |_| false)));
+        assert!(sleep.is_none_or(|sleep| rings[1].fall_asleep(sleep, &[])));
         rings[0].write(1, &[], &long[..len], || count += 1);
         assert_eq!(count, wakes, "{sleep:?}, {len} B");
     }
@@ -128,11 +133,93 @@ fn only_a_sleeper_is_woken_and_a_deep_one_only_by_a_writer_without_room() {
 #[test]
 fn memory_that_could_shrink_or_has_another_layout_is_refused() {
     let (mut rings, _) = Rings::create(0, 2).unwrap();
-    assert!(rings.attach(1, &Rings::create(1, 3).unwrap().1).is_err());
-    assert!(
-        rings.attach(1, &File::open(std::env::current_exe().unwrap()).unwrap().into()).is_err()
-    );
+    assert!(rings.attach(1, Rings::create(1, 3).unwrap().1.into()).is_err());
+    let program = OwnedFd::from(File::open(std::env::current_exe().unwrap()).unwrap());
+    assert!(rings.attach(1, program.into()).is_err());
     assert!(File::from(Rings::create(1, 2).unwrap().1).set_len(0).is_err());
+}
+
+/// Reads a long payload of ones from slot 0, and checks it again after `meddle` has run.
+fn assert_unchanged_by(reader: &mut Rings, mut meddle: impl FnMut()) {
+    let mut pieces = 0;
+    let check = |[_, bytes]: [&[u8]; 2]| {
+        meddle();
+        assert!(std::hint::black_box(bytes).iter().all(|&byte| byte == 1));
+        pieces += 1;
+    };
+    reader.read(0, check, || {}).unwrap();
+    assert_eq!(pieces, 1);
+}
+
+fn passed(descriptor: &OwnedFd, (from, to): (impl AsFd, impl AsFd)) -> Memory {
+    let (files, mut space) = ([descriptor.as_fd()], [MaybeUninit::uninit(); 64]);
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&files));
+    sendmsg(from, &[IoSlice::new(b"x")], &mut ancillary, SendFlags::empty()).unwrap();
+    Memory::receive(to, &mut [0]).unwrap().1.unwrap()
+}
+
+#[test]
+fn a_write_through_the_descriptor_changes_no_bytes_that_are_being_read() {
+    let ways: [fn(&OwnedFd) -> Memory; 3] = [
+        |descriptor| descriptor.try_clone().unwrap().into(),
+        |descriptor| passed(descriptor, UnixStream::pair().unwrap()),
+        |descriptor| {
+            let folder = tempfile::tempdir().unwrap();
+            let to = UnixDatagram::bind(folder.path().join("socket")).unwrap();
+            let from = UnixDatagram::unbound().unwrap();
+            from.connect(folder.path().join("socket")).unwrap();
+            passed(descriptor, (from, to))
+        },
+    ];
+    for way in ways {
+        let [(mut writer, first), (mut reader, second)] =
+            [0, 1].map(|slot| Rings::create(slot, 2).unwrap());
+        writer.attach(1, second.into()).and(reader.attach(0, way(&first))).unwrap();
+        writer.write(1, &[], &[1; 16 << 10], || {});
+        let file = File::from(first);
+        let zeros = vec![0; file.metadata().unwrap().len() as usize];
+        assert_unchanged_by(&mut reader, || file.write_all_at(&zeros, 0).unwrap());
+    }
+}
+
+/// Readers take turns at random, so chunks are shared with some that have finished and some that lag.
+#[test]
+fn a_payload_with_an_id_is_copied_once_and_stays_until_its_last_reader_has_it() {
+    let (mut random, (mut rings, _)) = (Rng::with_seed(1), host(5, 5));
+    let (noise, mut on_the_way) = (random_bytes(&mut random, 1 << 20), [const { Vec::new() }; 5]);
+    for id in 1..1000 {
+        let payload = &noise[random.usize(..1 << 19)..][..random.usize(100..=256 << 10)];
+        let (is_idle, mut copied) = (on_the_way.iter().all(Vec::is_empty), 0);
+        for (peer, expected) in on_the_way.iter_mut().enumerate().skip(1) {
+            let fill = |start: usize, block: &mut [u8]| {
+                block.copy_from_slice(&payload[start..][..block.len()]);
+                copied += block.len();
+            };
+            let id = NonZeroU64::new(id);
+            let written = rings[0].write_with(peer, &[], (payload.len(), id), fill, || {});
+            expected.extend(&payload[..written]);
+            let written = rings[0].write(peer, &[], &noise[..9000 * random.usize(..2)], || {});
+            expected.extend(&noise[..written]);
+        }
+        assert!(!is_idle || copied == payload.len(), "{copied} bytes for {}", payload.len());
+        for peer in (1..5).filter(|_| id % 10 == 0 || random.usize(..4) == 0) {
+            let mut received = Vec::new();
+            drain(&mut rings[peer], 0, &mut received).unwrap();
+            assert!(received == std::mem::take(&mut on_the_way[peer]));
+        }
+    }
+}
+
+#[test]
+fn a_chunk_that_is_taken_back_too_early_changes_no_bytes_that_are_being_read() {
+    let (mut rings, _) = host(3, 3);
+    let [writer, reader, _] = &mut rings[..] else { unreachable!() };
+    writer.write(1, &[], &[1; 16 << 10], || {});
+    assert_unchanged_by(reader, || {
+        writer.detach(1, false);
+        writer.write(2, &[], &[2; 16 << 10], || {});
+    });
 }
 
 #[test]
@@ -152,7 +239,7 @@ fn nonsense_is_refused_or_delivered_but_never_a_crash() {
         }
         refusals += usize::from(drain(&mut rings[1], 0, &mut Vec::new()).is_err());
         rings[0].write(1, &[], &payload, || {});
-        let _ = (rings[0].next_with_input(0), rings[0].fall_asleep(Sleep::Light, &[1], |_| false));
+        let _ = (rings[0].next_with_input(0), rings[0].fall_asleep(Sleep::Light, &[1]));
     }
     assert!(refusals > 20, "only {refusals} of the rings were refused");
 }

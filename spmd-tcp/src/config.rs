@@ -1,13 +1,14 @@
 //! The settings of a rank that listens or joins.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use spmd_core::{Error, ErrorKind, Options, Result};
 
-use crate::handshake::MAX_RANKS;
-use crate::tls;
+use crate::handshake::{Key, MAX_RANKS};
+use crate::lineage::Lineage;
+use crate::secret::Secret;
 
 /// Whoever is dialled gets a proof of the secret, and can try guesses against it at leisure.
 const SHORTEST_TLS_SECRET: usize = 16;
@@ -15,7 +16,8 @@ const SHORTEST_TLS_SECRET: usize = 16;
 /// How a rank listens or joins.
 ///
 /// ```
-/// use spmd_tcp::{Config, Topology};
+/// # mod spmd { pub use spmd_tcp as tcp; }
+/// use spmd::tcp::{Config, Topology};
 ///
 /// let config = Config::default().secret("long and random").topology(Topology::Mesh).rank(3);
 /// ```
@@ -26,10 +28,13 @@ pub struct Config {
     pub(crate) rank: Option<usize>,
     pub(crate) size: Option<usize>,
     pub(crate) job: Vec<u8>,
-    pub(crate) secret: Option<Vec<u8>>,
+    /// `None` for a process that remembers no earlier world.
+    pub(crate) lineage: Option<Lineage>,
+    secret: Option<Secret>,
     pub(crate) liveness: Option<Duration>,
     pub(crate) shared_memory: bool,
-    pub(crate) tls: bool,
+    /// `None` encrypts all but loopback.
+    pub(crate) tls: Option<bool>,
     allow_unauthenticated: bool,
 }
 
@@ -55,10 +60,11 @@ impl Default for Config {
             rank: None,
             size: None,
             job: Vec::new(),
+            lineage: None,
             secret: None,
             liveness: Some(Duration::from_secs(60)),
             shared_memory: false,
-            tls: false,
+            tls: None,
             allow_unauthenticated: false,
         }
     }
@@ -101,15 +107,33 @@ impl Config {
         self
     }
 
-    /// Both ends of every connection prove that they know it, without sending it. Make it long
-    /// and random: whoever sees a handshake can try guesses against it.
+    #[doc(hidden)]
     #[must_use]
-    pub fn secret(mut self, secret: impl AsRef<[u8]>) -> Self {
-        self.secret = Some(secret.as_ref().to_vec());
+    pub fn lineage(mut self, lineage: &Lineage) -> Self {
+        self.lineage = Some(lineage.clone());
         self
     }
 
-    /// Lets rank 0 listen beyond loopback without a secret, so that anyone who can reach it can join.
+    /// Both ends of every connection prove that they know it, without sending it. Make it long
+    /// and random: whoever a rank dials can try guesses against it.
+    ///
+    /// The default is the user's own, in the file `spmd/secret` in `$XDG_CONFIG_HOME` or
+    /// `~/.config`. It is made at first use, and refused if other users may read it. Hosts that share
+    /// no home need a copy of it.
+    #[must_use]
+    pub fn secret(mut self, secret: impl AsRef<[u8]>) -> Self {
+        self.secret = Some(Secret::given(secret.as_ref()));
+        self
+    }
+
+    /// Reads the [secret](Self::secret) from a file of up to 64 KiB. White space around its text does
+    /// not count, nor does a byte order mark.
+    pub fn secret_file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        self.secret = Some(Secret::from_file(path.as_ref())?);
+        Ok(self)
+    }
+
+    /// Uses no secret unless one is given, so that anyone who can reach rank 0 can join, or pose as it.
     #[must_use]
     pub fn allow_unauthenticated(mut self, allow: bool) -> Self {
         self.allow_unauthenticated = allow;
@@ -133,14 +157,17 @@ impl Config {
         self
     }
 
-    /// Makes every TCP connection TLS 1.3, joining included. It needs no certificates, because both
-    /// ends prove the [secret](Self::secret) inside the channel. It takes the feature `tls`, a
-    /// secret of at least 16 bytes, and the same choice on every rank.
+    /// By default every TCP connection that is not on loopback is TLS 1.3, joining included. It needs
+    /// no certificates, because both ends prove the [secret](Self::secret) inside the channel.
+    ///
+    /// `true` encrypts loopback too, and takes a secret of at least 16 bytes. `false` is for a network
+    /// that you trust, and every rank must ask for it. On a processor that the built-in cryptography
+    /// cannot use, TLS takes the feature `tls`.
     ///
     /// Rank 0 can read what it routes, and shared memory is not encrypted.
     #[must_use]
     pub fn tls(mut self, tls: bool) -> Self {
-        self.tls = tls;
+        self.tls = Some(tls);
         self
     }
 
@@ -154,37 +181,44 @@ impl Config {
         if self.liveness == Some(Duration::ZERO) {
             return Err(invalid("liveness must be above zero"));
         }
-        if self.secret.as_ref().is_some_and(Vec::is_empty) {
+        if self.secret.as_ref().is_some_and(|secret| secret.len() == 0) {
             return Err(invalid("the secret must not be empty"));
         }
-        if self.tls && !tls::IS_BUILT {
-            return Err(invalid(
-                "TLS is asked for (Config::tls or SPMD_TLS), but this program was built without \
-                 it; turn on the feature `tls` of spmd",
-            ));
-        }
-        if self.tls && self.secret.as_ref().map_or(0, Vec::len) < SHORTEST_TLS_SECRET {
-            return Err(invalid(format_args!(
-                "TLS needs a secret of at least {SHORTEST_TLS_SECRET} bytes; give every rank the \
-                 same random one (Config::secret, SPMD_SECRET or SPMD_SECRET_FILE)"
-            )));
+        if self.secret.is_some() || self.allow_unauthenticated {
+            self.check_length(self.secret.as_ref())?;
         }
         self.size.map_or(Ok(()), check_size)
     }
 
-    pub(crate) fn check_root(&self, addr: SocketAddr, size: usize) -> Result<()> {
+    pub(crate) fn check_root(&self, size: usize) -> Result<()> {
         self.check()?;
-        check_size(size)?;
-        if addr.ip().to_canonical().is_loopback()
-            || self.secret.is_some()
-            || self.allow_unauthenticated
-        {
+        check_size(size)
+    }
+
+    /// Whether this rank proves no secret, and asks for none.
+    pub(crate) fn is_open(&self) -> bool {
+        self.secret.is_none() && self.allow_unauthenticated
+    }
+
+    /// The key of this rank's handshakes. It may have to make the user's secret file.
+    pub(crate) fn key(&self) -> Result<Key> {
+        match &self.secret {
+            Some(secret) => Ok(secret.key()),
+            None if self.allow_unauthenticated => Ok(Key::new(None)),
+            None => {
+                let own = Secret::own()?;
+                self.check_length(Some(&own)).map(|()| own.key())
+            }
+        }
+    }
+
+    fn check_length(&self, secret: Option<&Secret>) -> Result<()> {
+        if self.tls != Some(true) || secret.map_or(0, Secret::len) >= SHORTEST_TLS_SECRET {
             return Ok(());
         }
         Err(invalid(format_args!(
-            "listening on {addr} would let anyone on the network join; set a secret \
-             (Config::secret, SPMD_SECRET or SPMD_SECRET_FILE), or on a network that you trust \
-             Config::allow_unauthenticated or SPMD_ALLOW_UNAUTHENTICATED=1"
+            "Config::tls(true) and SPMD_TLS=on need a secret of at least {SHORTEST_TLS_SECRET} \
+             bytes; give every rank the same random one (Config::secret or SPMD_SECRET_FILE)"
         )))
     }
 }

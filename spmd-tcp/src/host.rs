@@ -1,7 +1,7 @@
 //! The number that the ranks of one host share. A host is a machine and, on Linux, one of its
-//! network namespaces. Each rank works its number out alone.
+//! network namespaces. Each rank works its number out alone, and ranks that turn out to share memory
+//! then agree on one.
 
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::handshake::digest;
@@ -24,23 +24,16 @@ impl Host {
     }
 
     fn new(own_ip: Option<IpAddr>) -> Self {
-        let identity =
-            kernel_identity().unwrap_or_else(|| format!("{} {own_ip:?}", machine_name()));
-        let digest = digest(identity.as_bytes());
-        Self(u64::from_le_bytes(std::array::from_fn(|i| digest[i])))
+        Self(spmd_host::host_id().unwrap_or_else(|| {
+            let digest = digest(format!("{} {own_ip:?}", machine_name()).as_bytes());
+            u64::from_le_bytes(std::array::from_fn(|i| digest[i]))
+        }))
     }
 }
 
 /// Whether the two ends of a connection are on one host, as far as their addresses tell.
 pub(crate) fn is_same_host(ours: SocketAddr, theirs: SocketAddr) -> bool {
     theirs.ip().to_canonical().is_loopback() || theirs.ip() == ours.ip()
-}
-
-/// The kernel draws its boot id at random. Containers have names of their own, but share this.
-fn kernel_identity() -> Option<String> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let namespace = fs::read_link("/proc/thread-self/ns/net").ok()?;
-    Some(format!("{boot} {}", namespace.display()))
 }
 
 /// A name alone proves nothing, but it tells apart machines that have the same private address.

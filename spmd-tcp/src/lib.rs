@@ -1,48 +1,52 @@
 //! The TCP backend of `spmd`: one process per rank, on any number of machines.
 //!
 //! Rank 0 [`listen`]s and the others [`join`] it, in any order. Its address is all that they need.
-//! A [secret](Config::secret) keeps strangers out, and [TLS](Config::tls) keeps them from reading
-//! or changing the traffic. Ranks on one Linux host can
+//! With no settings, the user's own [secret](Config::secret) keeps others out, and every link that
+//! leaves the host is [encrypted](Config::tls). Ranks on one Linux host can
 //! [share memory](Config::shared_memory) instead of using TCP.
 //!
 //! ```
-//! use spmd_core::op::Sum;
-//! use spmd_tcp::{Config, Listener, join};
+//! # mod spmd { pub use {spmd_core::*, spmd_tcp as tcp}; }
+//! use spmd::op::Sum;
+//! use spmd::tcp::{Config, Listener, join};
 //!
 //! let listener = Listener::bind("127.0.0.1:0")?;
 //! let addr = listener.local_addr();
-//! let other = std::thread::spawn(move || join(addr, &Config::default())?.all_reduce_scalar(2, Sum));
+//! let config = || Config::default();
+//! # let config = move || config().secret("so that this test writes no file");
+//! let other = std::thread::spawn(move || join(addr, &config())?.all_reduce_scalar(2, Sum));
 //!
-//! let mut world = listener.accept(2, &Config::default())?;
+//! let world = listener.accept(2, &config())?;
 //! assert_eq!(world.all_reduce_scalar(1, Sum)?, 3);
 //! assert_eq!(other.join().unwrap()?, 3);
-//! # Ok::<(), spmd_core::Error>(())
+//! # Ok::<(), spmd::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
-// `join` makes the connections, each through `handshake`. `links` then runs them, on the rank's
-// own thread or on the progress thread, as `transport` arranges.
+// `join` makes the connections, each through `handshake`. `standby` keeps them alive until a world
+// starts. `links` then runs them, whenever the engine calls `transport`.
 
-mod clock;
 mod config;
 mod handshake;
 mod host;
 mod join;
+mod lineage;
 mod links;
+mod secret;
 #[cfg_attr(all(feature = "shm", target_os = "linux"), path = "shm/present.rs")]
 #[cfg_attr(not(all(feature = "shm", target_os = "linux")), path = "shm/absent.rs")]
 mod shm;
 mod socket;
+mod standby;
 mod stream;
-#[cfg_attr(feature = "tls", path = "tls/present.rs")]
-#[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
 mod tls;
 mod transport;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 
 pub use config::{Config, Topology};
+pub use lineage::Lineage;
 use spmd_core::{Error, ErrorKind, Result, World};
 use static_assertions::assert_impl_all;
 pub use transport::Tcp;
@@ -55,7 +59,7 @@ assert_impl_all!(Listener: Send, Sync);
 pub fn listen(addr: impl ToSocketAddrs, size: usize, config: &Config) -> Result<World<Tcp>> {
     let addresses = socket::resolve_own(addr)?;
     // A setting that will be refused should not open a port first.
-    addresses.iter().try_for_each(|&address| config.check_root(address, size))?;
+    config.check_root(size)?;
     Listener::bind(&addresses[..])?.accept(size, config)
 }
 
@@ -98,7 +102,7 @@ impl Listener {
     /// As [`accept`](Self::accept), but returns the transport, to be wrapped or tested. Give its
     /// world the same options as `config`.
     pub fn accept_transport(self, size: usize, config: &Config) -> Result<Tcp> {
-        config.check_root(self.addr, size)?;
+        config.check_root(size)?;
         Tcp::start(join::as_root(self.socket, self.addr, size, config)?)
     }
 }

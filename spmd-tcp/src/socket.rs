@@ -13,9 +13,6 @@ use crate::config::invalid;
 
 /// All the ranks of a large job may dial at once. The system lowers it to its own limit.
 const BACKLOG: i32 = 4096;
-/// Descriptors that a rank needs besides its links: the standard streams, a port, the poller and
-/// its waker, and a little room.
-const OTHER_DESCRIPTORS: usize = 8;
 
 /// The addresses for this rank to listen on.
 pub(crate) fn resolve_own(addr: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
@@ -123,27 +120,6 @@ pub(crate) fn write(stream: &mut TcpStream, parts: &[IoSlice<'_>]) -> io::Result
     io::Write::write_vectored(stream, parts)
 }
 
-/// Fails if this process could never hold that many links.
-pub(crate) fn check_descriptors(rank: usize, links: usize) -> Result<()> {
-    match descriptor_limit() {
-        Some(limit) if limit < (links + OTHER_DESCRIPTORS) as u64 => {
-            Err(too_few_descriptors(rank, links))
-        }
-        _ => Ok(()),
-    }
-}
-
-pub(crate) fn too_few_descriptors(who: impl Display, links: usize) -> Error {
-    let limit = descriptor_limit().map_or("lower".into(), |limit| limit.to_string());
-    let need = links + OTHER_DESCRIPTORS;
-    let message = format!(
-        "rank {who} needs about {need} file descriptors for its links to {links} of {} ranks, \
-         besides those of the program, but its limit is {limit}; raise it with `ulimit -n`",
-        links + 1
-    );
-    Error::new(ErrorKind::Io, message)
-}
-
 pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
     #[cfg(unix)]
     let codes =
@@ -177,7 +153,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-fn descriptor_limit() -> Option<u64> {
+pub(crate) fn descriptor_limit() -> Option<u64> {
     #[cfg(unix)]
     return rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     #[cfg(not(unix))]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use mio::event::Source;
 use mio::net::TcpStream;
+use spmd_host::Withheld;
 
 use crate::tls::Session;
 use crate::{shm, socket};
@@ -23,11 +24,11 @@ pub(crate) enum Stream {
 struct Quiet<'a>(&'a mut TcpStream);
 
 impl Stream {
-    /// Puts a TCP stream that has carried nothing yet under TLS. Any other stays as it is.
-    pub(crate) fn secured(self, session: impl FnOnce() -> io::Result<Session>) -> io::Result<Self> {
-        match self {
-            Self::Tcp(stream, peer) => Ok(Self::Tls(stream, peer, Box::new(session()?))),
-            other => Ok(other),
+    /// Puts a TCP stream that has carried nothing yet under TLS, if there is a session for it.
+    pub(crate) fn secured(self, session: Option<Session>) -> Self {
+        match (self, session) {
+            (Self::Tcp(stream, peer), Some(session)) => Self::Tls(stream, peer, Box::new(session)),
+            (other, _) => other,
         }
     }
 
@@ -36,6 +37,14 @@ impl Stream {
         match self {
             Self::Tcp(stream, peer) | Self::Tls(stream, peer, _) => Some((stream, *peer)),
             Self::Local(_) => None,
+        }
+    }
+
+    /// Keeps the socket from forked children, for as long as the result lasts.
+    pub(crate) fn withhold(&self) -> Withheld {
+        match self {
+            Self::Tcp(stream, _) | Self::Tls(stream, ..) => Withheld::new(stream),
+            Self::Local(stream) => Withheld::new(stream),
         }
     }
 

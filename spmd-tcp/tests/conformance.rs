@@ -38,7 +38,8 @@ mod mesh_with_tls {
 }
 
 fn connect(size: usize, topology: Topology, shares: fn(usize) -> bool) -> Vec<Tcp> {
-    form(size, |rank| Config::default().topology(topology).shared_memory(shares(rank)))
+    let open = Config::default().allow_unauthenticated(true);
+    form(size, |rank| open.clone().topology(topology).shared_memory(shares(rank)))
 }
 
 fn encrypted(size: usize, topology: Topology) -> Vec<Tcp> {

@@ -5,7 +5,7 @@
 mod conformance;
 mod sim;
 
-pub use conformance::{__test, Report, check};
+pub use conformance::{__test, Report, check, check_rank};
 pub use sim::{Sim, Simulation, simulate};
 use static_assertions::assert_impl_all;
 

@@ -9,7 +9,8 @@ use rustdoc_types::{Attribute, Crate, Id, Item, ItemEnum, StructKind};
 
 use crate::Result;
 
-pub fn of(json: &Path) -> Result<BTreeSet<String>> {
+/// The crate's name and its lines.
+pub fn of(json: &Path) -> Result<(String, BTreeSet<String>)> {
     let krate: Crate = serde_json::from_slice(&fs::read(json)?)?;
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
     let texts: HashMap<Id, String> = api.items().map(|i| (i.id(), i.to_string())).collect();
@@ -48,7 +49,7 @@ pub fn of(json: &Path) -> Result<BTreeSet<String>> {
         }
         lines.insert(cleaner.clean(&line));
     }
-    Ok(lines)
+    Ok((crate_name.into(), lines))
 }
 
 struct Block {

@@ -4,11 +4,13 @@
 //! the release goes away.
 
 mod listing;
+mod parts;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs};
 
@@ -20,8 +22,8 @@ const GATED: &str = " (with a feature)";
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["list", default, all] => {
-            let [default, all] = [default, all].map(|json| listing::of(json.as_ref()));
+        ["list", default, all, ref parts @ ..] => {
+            let [default, all] = [default, all].map(|json| with_parts(json.as_ref(), parts));
             print!("{}", merge(&default?, &all?));
             Ok(ExitCode::SUCCESS)
         }
@@ -34,8 +36,20 @@ fn main() -> Result<ExitCode> {
             println!("{} of {total} promises broken, {} added", lost.len(), added.len());
             Ok(if lost.is_empty() && total > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
         }
-        _ => Err("usage: list DEFAULT.json ALL-FEATURES.json | compare RELEASED CURRENT".into()),
+        _ => Err(
+            "usage: list DEFAULT.json ALL-FEATURES.json [PART.json...] | compare RELEASED CURRENT"
+                .into(),
+        ),
     }
+}
+
+fn with_parts(json: &Path, parts: &[&str]) -> Result<BTreeSet<String>> {
+    let (name, mut lines) = listing::of(json)?;
+    for json in parts {
+        let (part_name, part) = listing::of(json.as_ref())?;
+        lines = parts::inline(lines, &name, &part, &part_name)?;
+    }
+    Ok(lines)
 }
 
 /// One listing from those of a crate with its default features and with all.

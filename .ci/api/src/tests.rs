@@ -73,6 +73,19 @@ fn what_programs_cannot_see_changes_nothing() {
     }
 }
 
+#[test]
+fn an_item_that_moves_to_a_part_keeps_its_lines_and_the_rest_of_the_part_is_hidden() {
+    let lines = |text: &str| BTreeSet::from_iter(text.lines().map(str::to_owned));
+    let items = "pub struct Reader<'a>(&'a u8); impl Reader<'_> { pub fn get(&self) {} }
+        pub fn escape(_: Reader<'_>) {}";
+    let part = list(&format!("{items} pub struct ReaderState; pub fn hidden(_: Reader<'_>) {{}}"));
+    let facade = "pub mod sample\npub mod sample::codec\n\
+        pub use sample::codec::Reader\npub use sample::codec::escape";
+    let inlined =
+        parts::inline(lines(facade), "sample", &lines(&part.replace("sample", "part")), "part");
+    assert_eq!(inlined.unwrap(), lines(&list(&format!("pub mod codec {{ {items} }}"))));
+}
+
 /// The lines that an edit loses and adds.
 fn after(from: &str, to: &str) -> (Vec<String>, Vec<String>) {
     static BEFORE: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| list(RELEASED));
@@ -94,7 +107,7 @@ fn list(source: &str) -> String {
             .args(["-Awarnings", "--cfg", features])
             .status();
         assert!(status.unwrap().success(), "{source}");
-        listing::of(&folder.path().join("doc/sample.json")).unwrap()
+        listing::of(&folder.path().join("doc/sample.json")).unwrap().1
     });
     merge(&default, &all)
 }

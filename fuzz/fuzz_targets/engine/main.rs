@@ -14,7 +14,7 @@ mod peers;
 #[path = "../../../spmd-core/tests/hostile/script.rs"]
 mod script;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
@@ -30,7 +30,7 @@ const MAX_CALLS: usize = 12;
 const MAX_TEXT: usize = 16 << 10;
 
 #[derive(Arbitrary, Debug)]
-struct Input<'a> {
+struct Input {
     size: u8,
     rank: u8,
     our_limits: [u8; 3],
@@ -38,14 +38,17 @@ struct Input<'a> {
     /// A bit for each peer that does not greet before the first call.
     late: u8,
     /// Each with what the peers do meanwhile.
-    calls: Vec<(Call, Vec<Event<'a>>)>,
+    calls: Vec<(Call, Vec<Event>)>,
 }
 
-fuzz_target!(|input: Input<'_>| {
+fuzz_target!(|input: Input| {
     let size = usize::from(input.size % 5) + 2;
     let rank = usize::from(input.rank) % size;
-    let peers = Mutex::new(Peers::new(rank, size, input.their_limits.map(limit), input.late));
-    let script = Script::new(rank, size, |inbox: &mut Inbox<'_>| peers.lock().unwrap().act(inbox));
+    let peers = Peers::new(rank, size, input.their_limits.map(limit), input.late);
+    let peers = Arc::new(Mutex::new(peers));
+    let actors = peers.clone();
+    let script =
+        Script::new(rank, size, move |inbox: &mut Inbox<'_>| actors.lock().unwrap().act(inbox));
     let [message, pending, bytes] = input.our_limits.map(|choice| limit(choice).max(1));
     let options = Options::default()
         .timeout(Some(Duration::from_secs(2)))

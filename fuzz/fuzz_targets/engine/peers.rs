@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use arbitrary::Arbitrary;
+use arbitrary::{Arbitrary, Unstructured};
 use spmd_core::transport::Inbox;
 
 use crate::forge::{self, Header, Report, SEGMENT, Signature};
@@ -20,17 +20,17 @@ pub(crate) struct Hint {
 }
 
 #[derive(Arbitrary, Debug)]
-pub(crate) struct Event<'a> {
+pub(crate) struct Event {
     peer: u8,
-    action: Action<'a>,
+    action: Action,
     /// Where the bytes are cut between two polls. With 0, the next event is in the same poll.
     cut: u8,
 }
 
 #[derive(Arbitrary, Debug)]
-enum Action<'a> {
+enum Action {
     /// A whole message that fits the call, and starts with these bytes.
-    Fitting(Length, &'a [u8]),
+    Fitting(Length, Bytes),
     /// The same from every peer.
     FromAll(Length, u8),
     /// Parts of these lengths, as gathers and scatters pack them.
@@ -55,35 +55,45 @@ enum Action<'a> {
         window: Length,
     },
     Hello([u64; 3]),
-    Site(&'a [u8]),
+    Site(Bytes),
     Query,
     Moving,
-    Report(Claims<'a>),
-    Goodbye(Vec<(Twist, &'a [u8])>),
+    Report(Claims),
+    Goodbye(Vec<(Twist, Bytes)>),
     Failure {
         kind: u8,
         culprit: u8,
-        cause: &'a [u8],
+        cause: Bytes,
         repeats: u8,
     },
     Raw {
         kind: u8,
-        payload: &'a [u8],
+        payload: Bytes,
     },
     /// Nothing comes for this many polls.
     Silence(u8),
-    End(&'a str),
+    End(String),
+}
+
+/// A copy of a part of the input, which a transport cannot borrow. A drawn `Vec` is nearly always short.
+#[derive(Debug)]
+struct Bytes(Vec<u8>);
+
+impl Arbitrary<'_> for Bytes {
+    fn arbitrary(input: &mut Unstructured<'_>) -> arbitrary::Result<Self> {
+        Ok(Self(input.arbitrary::<&[u8]>()?.to_vec()))
+    }
 }
 
 #[derive(Arbitrary, Debug)]
-struct Claims<'a> {
-    call: &'a [u8],
+struct Claims {
+    call: Bytes,
     idle_micros: u64,
     obstacle: u8,
     waits_for: Vec<u8>,
     counts: Vec<[u8; 3]>,
     current: Option<Twist>,
-    earlier: Vec<(Twist, &'a [u8])>,
+    earlier: Vec<(Twist, Bytes)>,
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -110,24 +120,24 @@ enum Twist {
     Op(u8),
 }
 
-pub(crate) struct Peers<'a> {
+pub(crate) struct Peers {
     rank: usize,
     size: usize,
     hint: Hint,
-    events: VecDeque<Event<'a>>,
+    events: VecDeque<Event>,
     /// Bytes for the start of the next poll.
     held: Vec<(usize, Vec<u8>)>,
     silent_polls: u8,
 }
 
-impl<'a> Peers<'a> {
+impl Peers {
     pub(crate) fn new(rank: usize, size: usize, limits: [u64; 3], late: u8) -> Self {
         let punctual = (0..size).filter(|&peer| peer != rank && late >> peer & 1 == 0);
         let held = punctual.map(|peer| (peer, forge::hello(limits))).collect();
         Self { rank, size, hint: Hint::default(), events: VecDeque::new(), held, silent_polls: 0 }
     }
 
-    pub(crate) fn cue(&mut self, hint: Hint, events: Vec<Event<'a>>) {
+    pub(crate) fn cue(&mut self, hint: Hint, events: Vec<Event>) {
         self.hint = hint;
         self.events.extend(events);
     }
@@ -167,16 +177,16 @@ impl<'a> Peers<'a> {
         arrived
     }
 
-    fn bytes(&self, action: &Action<'_>) -> Vec<u8> {
+    fn bytes(&self, action: &Action) -> Vec<u8> {
         let header = |kind, twist: Twist, total| Header {
             total,
             signature: self.signature(twist),
             ..Header::new(kind)
         };
         let fitting =
-            |total, start| message(header(forge::DATA, Twist::None, total), start, SEGMENTS);
+            |total, start: &[u8]| message(header(forge::DATA, Twist::None, total), start, SEGMENTS);
         match *action {
-            Action::Fitting(total, start) => fitting(self.length(total), start),
+            Action::Fitting(total, Bytes(ref start)) => fitting(self.length(total), start),
             Action::FromAll(total, first) => fitting(self.length(total), &[first]),
             Action::Bundle(ref parts) => {
                 let mut bundle = Vec::new();
@@ -192,15 +202,14 @@ impl<'a> Peers<'a> {
                 message(header, &[], usize::from(segments) % SEGMENTS + 1)
             }
             Action::Offer(twist, total) => {
-                header(forge::OFFER, twist, self.length(total)).frame(&[])
+                header(forge::OFFER, twist, self.length(total)).frame(&1_u64.to_ne_bytes())
             }
             Action::Signal(kind, twist, total) => {
                 header(kind % 24, twist, self.length(total)).frame(&[])
             }
             Action::Grant { offer, bytes } => {
-                let mut grant = header(forge::GRANT, Twist::None, self.length(bytes));
-                grant.signature.sequence = offer.into();
-                grant.frame(&[])
+                let grant = header(forge::GRANT, Twist::None, self.length(bytes));
+                grant.frame(&u64::from(offer).to_ne_bytes())
             }
             Action::Credit { messages, bytes, window } => {
                 let credit =
@@ -208,36 +217,36 @@ impl<'a> Peers<'a> {
                 Header { credit, ..Header::new(forge::CREDIT) }.frame(&[])
             }
             Action::Hello(limits) => forge::hello(limits),
-            Action::Site(site) => Header::new(forge::SITE).frame(site),
+            Action::Site(Bytes(ref site)) => forge::site(site),
             Action::Query => Header::new(forge::QUERY).frame(&[]),
             Action::Moving => Header::new(forge::MOVING).frame(&[]),
             Action::Report(ref claims) => self.report(claims),
             Action::Goodbye(ref calls) => forge::goodbye(&self.records(calls)),
-            Action::Failure { kind, culprit, cause, repeats } => {
+            Action::Failure { kind, culprit, cause: Bytes(ref cause), repeats } => {
                 let cause = cause[..cause.len().min(64)].repeat(repeats.into());
                 forge::failure(kind, u32::from(culprit).wrapping_sub(1), &cause)
             }
-            Action::Raw { kind, payload } => Header::new(kind).frame(payload),
+            Action::Raw { kind, payload: Bytes(ref payload) } => Header::new(kind).frame(payload),
             Action::Silence(_) | Action::End(_) => Vec::new(),
         }
     }
 
-    fn report(&self, claims: &Claims<'_>) -> Vec<u8> {
-        let current = claims.current.map(|twist| (twist, claims.call));
+    fn report(&self, claims: &Claims) -> Vec<u8> {
+        let current = claims.current.map(|twist| (self.signature(twist), &claims.call.0[..]));
         let report = Report {
-            call: claims.call,
+            call: &claims.call.0,
             idle_micros: claims.idle_micros,
             obstacle: claims.obstacle % 6,
             waits_for: &claims.waits_for.iter().map(|rank| u32::from(rank % 7)).collect::<Vec<_>>(),
             counts: &claims.counts.iter().map(|count| count.map(u64::from)).collect::<Vec<_>>(),
-            current: &self.records(current.as_slice()),
+            current: current.as_slice(),
             earlier: &self.records(&claims.earlier),
         };
         report.frame()
     }
 
-    fn records<'s>(&self, calls: &[(Twist, &'s [u8])]) -> Vec<(Signature, &'s [u8])> {
-        calls.iter().map(|&(twist, site)| (self.signature(twist), site)).collect()
+    fn records<'s>(&self, calls: &'s [(Twist, Bytes)]) -> Vec<(Signature, &'s [u8])> {
+        calls.iter().map(|(twist, site)| (self.signature(*twist), &site.0[..])).collect()
     }
 
     fn length(&self, length: Length) -> u64 {

@@ -26,6 +26,7 @@ pub(crate) fn run(args: &[String]) -> Result {
         "message" => messages(&mut worlds(2, Options::default())?)?,
         "profiled" => messages(&mut worlds(2, Options::default().profile(true))?)?,
         "broadcast" => broadcasts()?,
+        "requests" => requests()?,
         "processes" => return Ok(spmd::run(between_processes)?),
         "one-tag" => past_held(held, |_| 1)?,
         "tags" => past_held(held, |number| number + 1)?,
@@ -69,6 +70,18 @@ fn pass(sender: &mut World<Mem>, receiver: &mut World<Mem>) -> spmd::Result<()> 
     receiver.recv_into(1, TAG, &mut buffer)?;
     assert_eq!(buffer, [7]);
     Ok(())
+}
+
+/// As [`pass`], by a request in a scope at each end.
+fn requests() -> Result<usize> {
+    let mut worlds = worlds(2, Options::default())?;
+    let [receiver, sender] = &mut worlds[..] else { return Err("this needs two worlds".into()) };
+    repeat(|| {
+        sender.overlap(|ops| ops.send(0, TAG, [7_u64]).wait())?;
+        let (received, _) = receiver.overlap(|ops| ops.recv_into(1, TAG, [0_u64]).wait())?;
+        assert_eq!(received, [7]);
+        Ok(())
+    })
 }
 
 fn broadcasts() -> Result<usize> {

@@ -1,6 +1,12 @@
 //! The ranks of the scale benchmarks. `python3 bench --scale` starts them and reads their figures,
 //! which they print as JSON, an object on each line.
 
+// `python3 bench --baseline` builds these files against another checkout's `spmd`. It sets
+// the feature `no-arrays` for one that has none.
+#![allow(unexpected_cfgs)]
+
+#[cfg(not(feature = "no-arrays"))]
+mod arrays;
 mod counts;
 mod exact_sum;
 mod held;
@@ -17,6 +23,7 @@ mod bench {
     pub(crate) mod line;
     pub(crate) mod page;
     pub(crate) mod report;
+    pub(crate) mod sweep;
     pub(crate) mod timing;
     pub(crate) mod workload;
 }
@@ -36,6 +43,10 @@ fn main() -> Result<(), BoxError> {
     let benchmark = match args.first().map(String::as_str) {
         Some("count") => return counts::run(&args[1..]),
         Some("programs") => return Ok(spmd::run(|world| programs::run(world, &args[1..]))?),
+        #[cfg(not(feature = "no-arrays"))]
+        Some("files") => arrays::files,
+        #[cfg(not(feature = "no-arrays"))]
+        Some("ids") => arrays::ids,
         Some("profile") => profile::run,
         Some("values") => values::run,
         Some("ranks") => many_ranks,

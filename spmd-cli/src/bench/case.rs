@@ -8,7 +8,7 @@ const MIB: usize = 1 << 20;
 /// Messages in one burst.
 pub(crate) const BURST: usize = 64;
 
-pub(crate) const CASES: [Case; 16] = [
+pub(crate) const CASES: [Case; 19] = [
     Case::new(Operation::PingPong, 8),
     Case::new(Operation::PingPong, 4 * KIB),
     Case::new(Operation::PingPong, 64 * KIB),
@@ -25,6 +25,9 @@ pub(crate) const CASES: [Case; 16] = [
     Case::new(Operation::Broadcast, MIB),
     Case::new(Operation::AllToAll, 4 * KIB),
     Case::new(Operation::AllToAll, MIB),
+    Case::new(Operation::PingPong, 64 * KIB).swept(),
+    Case::new(Operation::AllReduce, 64 * KIB).swept(),
+    Case::new(Operation::AllToAll, 4 * KIB).swept(),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,17 +49,25 @@ pub(crate) struct Case {
     pub(crate) operation: Operation,
     /// Of one message, buffer or block.
     pub(crate) bytes: usize,
+    /// Whether rank 1's buffer is tried at every offset in a page, and timed at the worst.
+    pub(crate) is_swept: bool,
 }
 
 impl Case {
     pub(crate) const fn new(operation: Operation, bytes: usize) -> Self {
-        Self { operation, bytes }
+        Self { operation, bytes, is_swept: false }
+    }
+
+    const fn swept(self) -> Self {
+        Self { is_swept: true, ..self }
     }
 
     /// Why this case does not run with that many ranks.
     pub(crate) fn obstacle(self, ranks: usize) -> Option<String> {
         match self.operation {
-            Operation::PingPong | Operation::Burst => {
+            operation
+                if self.is_swept || matches!(operation, Operation::PingPong | Operation::Burst) =>
+            {
                 (ranks != 2).then(|| "needs exactly 2 ranks".to_owned())
             }
             Operation::AllToAll => {
@@ -105,21 +116,22 @@ impl fmt::Display for Case {
             Operation::Broadcast => "broadcast",
             Operation::AllToAll => "all-to-all",
         };
-        f.pad(&match self.bytes {
+        let name = match self.bytes {
             0 => operation.to_owned(),
             bytes @ 1..KIB => format!("{operation}/{bytes}B"),
             bytes @ KIB..MIB => format!("{operation}/{}KiB", bytes / KIB),
             bytes => format!("{operation}/{}MiB", bytes / MIB),
-        })
+        };
+        f.pad(&if self.is_swept { name + "@worst" } else { name })
     }
 }
 
-/// The cases whose name, operation or size is `filter`.
+/// The cases whose name, operation or size is `filter`, or the swept ones for `worst`.
 pub(crate) fn matching(filter: &str) -> Result<Vec<Case>, String> {
     let filter = filter.trim().replace('_', "-");
     let matches = |case: &Case| {
         let name = case.to_string();
-        name.split('/').chain([name.as_str()]).any(|part| part.eq_ignore_ascii_case(&filter))
+        name.split(['/', '@']).chain([name.as_str()]).any(|part| part.eq_ignore_ascii_case(&filter))
     };
     let cases: Vec<Case> = CASES.into_iter().filter(matches).collect();
     if cases.is_empty() {

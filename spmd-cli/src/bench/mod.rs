@@ -4,6 +4,7 @@ mod case;
 mod line;
 mod page;
 mod report;
+mod sweep;
 mod timing;
 mod workload;
 
@@ -23,11 +24,14 @@ use workload::Workload;
 /// under `spmd run`, mpirun or srun it measures the links between the processes. Every case checks
 /// the data that it moves. Ping-pong and burst need exactly 2 ranks.
 ///
+/// So do the cases that end in @worst. They try a buffer at every offset in a page and time the
+/// slowest, since some processors copy slowly between certain addresses.
+///
 /// If two ranks on one Linux machine are seen both on cores that share a cache and on cores that do
 /// not, the latency is also given for each placement.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Run only these: a case (all-reduce/4KiB), an operation (all-reduce) or a size (4KiB)
+    /// Run only these: a case (all-reduce/4KiB), an operation (all-reduce), a size (4KiB) or worst
     #[arg(value_name = "CASE", value_parser = case::matching)]
     filters: Vec<Vec<Case>>,
 
@@ -59,9 +63,10 @@ fn bench<T: Transport>(world: &mut World<T>, args: &Args) -> Result<(), BoxError
             progress.show(rows.len(), case);
         }
         let iterations = case.iterations(ranks);
-        let timing =
-            timing::measure(world, &mut Workload::new(case, ranks), iterations, line.as_mut())?;
-        rows.push(Row { case, iterations, timing });
+        let mut workload = Workload::new(case, ranks);
+        let offset = workload.sweep(world)?;
+        let timing = timing::measure(world, &mut workload, iterations, line.as_mut())?;
+        rows.push(Row { case, iterations, offset, timing });
     }
     drop(progress);
 

@@ -10,6 +10,8 @@ pub(crate) struct Row {
     pub(crate) case: Case,
     /// Operations in each timed batch.
     pub(crate) iterations: usize,
+    /// How far into a page the buffer of a swept case was slowest, in bytes.
+    pub(crate) offset: Option<usize>,
     pub(crate) timing: Timing,
 }
 
@@ -24,8 +26,11 @@ pub(crate) fn table(ranks: usize, rows: &[Row]) -> String {
     let title = if ranks == 1 { "1 rank".to_owned() } else { format!("{ranks} ranks") };
     let placed = rows.iter().any(|row| row.timing.near_and_far().is_some());
     let time = |seconds: f64| scaled(seconds * 1e9, ["ns", "µs", "ms", "s "]);
+    let width = if rows.iter().any(|row| row.offset.is_some()) { 23 } else { 18 };
     let line = |[name, latency, bandwidth, near, far]: [&str; 5]| {
-        format!("{name:<18}{latency:>11}{bandwidth:>14}{near:>11}{far:>11}").trim_end().to_owned()
+        format!("{name:<width$}{latency:>11}{bandwidth:>14}{near:>11}{far:>11}")
+            .trim_end()
+            .to_owned()
             + "\n"
     };
 
@@ -41,6 +46,11 @@ pub(crate) fn table(ranks: usize, rows: &[Row]) -> String {
     }
     text += "\nLatency is the time of one operation: one way for ping-pong, 64 messages and a\n\
              reply for burst. Bandwidth counts the data that one rank contributes to it.\n";
+    let offsets = Vec::from_iter(rows.iter().filter_map(|row| Some(row.offset?.to_string())));
+    if !offsets.is_empty() {
+        text += "The worst offsets of rank 1's buffer in a page, in bytes: ";
+        text += &(offsets.join(", ") + ".\n");
+    }
     if placed {
         text += "The ranks' cores moved during the run. Near is the latency while a cache line\n\
                  passed quickly between them, and far while it took over twice as long.\n";
@@ -51,11 +61,12 @@ pub(crate) fn table(ranks: usize, rows: &[Row]) -> String {
 /// Names are plain ASCII and the numbers finite, so nothing here needs escaping.
 pub(crate) fn json(ranks: usize, rows: &[Row]) -> String {
     let object = |row: &Row| {
-        let Row { case, iterations, timing } = row;
+        let Row { case, iterations, offset, timing } = row;
+        let offset = offset.map(|bytes| format!(r#","offset":{bytes}"#)).unwrap_or_default();
         let (seconds, rate) = (timing.seconds(), number(row.bytes_per_second(ranks)));
         let batches = json_batches(timing);
         format!(
-            r#"{{"name":"{case}","iterations":{iterations},"seconds":{seconds:.4e},"bytes_per_second":{rate},"batches":[{batches}]}}"#
+            r#"{{"name":"{case}","iterations":{iterations},"seconds":{seconds:.4e},"bytes_per_second":{rate},"batches":[{batches}]{offset}}}"#
         )
     };
     let cases: Vec<String> = rows.iter().map(object).collect();
@@ -124,8 +135,18 @@ mod tests {
         let once = |seconds, line| Timing { batches: vec![Batch { seconds, line }] };
         let (short, long) = (once(2.5e-7, [None; 2]), once(4.096e-6, [Some(3e-8), None]));
         [
-            Row { case: Case::new(Operation::Barrier, 0), iterations: 9, timing: short },
-            Row { case: Case::new(Operation::AllToAll, 4096), iterations: 3, timing: long },
+            Row {
+                case: Case::new(Operation::Barrier, 0),
+                iterations: 9,
+                offset: None,
+                timing: short,
+            },
+            Row {
+                case: Case::new(Operation::AllToAll, 4096),
+                iterations: 3,
+                offset: None,
+                timing: long,
+            },
         ]
     }
 

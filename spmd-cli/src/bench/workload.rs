@@ -2,26 +2,36 @@
 //!
 //! `bench/cases.c` in the repository does the same with MPI. Change both together.
 
+use std::ops::{Deref, DerefMut, Range};
 use std::time::Instant;
 
-use spmd::op::Sum;
+use spmd::op::{Max, Sum};
 use spmd::{BoxError, Transport, World};
 
 use super::case::{BURST, Case, Operation};
+use super::sweep::{self, PAGE};
 use super::timing::Work;
 
 const TAG: u32 = 0;
+/// Operations that are timed at each offset of a sweep.
+const PROBES: usize = 4;
 
 /// One rank's buffers for one case.
 pub(crate) struct Workload {
     case: Case,
     /// Elements in one message, buffer or block.
     len: usize,
-    data: Vec<f64>,
+    data: Buffer,
     /// What an all-to-all sends. Every other operation works in place.
-    outgoing: Vec<f64>,
+    outgoing: Buffer,
     /// The rank that leads the next timed operation.
     root: usize,
+}
+
+/// Elements that start where the allocator put them, until they are placed.
+struct Buffer {
+    store: Vec<f64>,
+    used: Range<usize>,
 }
 
 impl Workload {
@@ -32,12 +42,36 @@ impl Workload {
             Operation::AllToAll => (ranks * len, ranks * len),
             _ => (len, 0),
         };
-        Self { case, len, data: vec![0.0; data], outgoing: vec![0.0; outgoing], root: 0 }
+        let spare = if case.is_swept { PAGE / size_of::<f64>() } else { 0 };
+        let buffer = |len| Buffer { store: vec![0.0; len + spare], used: 0..len };
+        Self { case, len, data: buffer(data), outgoing: buffer(outgoing), root: 0 }
+    }
+
+    /// In a swept case, moves rank 1's data to the offset in a page at which it is slowest, and
+    /// returns that. Every other buffer then starts on a page.
+    pub(crate) fn sweep<T: Transport>(
+        &mut self,
+        world: &mut World<T>,
+    ) -> spmd::Result<Option<usize>> {
+        if !self.case.is_swept {
+            return Ok(None);
+        }
+        let rank = world.rank();
+        self.outgoing.place(0);
+        // Pages that were never written are all one page, which is quick to read.
+        self.fill(rank);
+        let worst = sweep::worst_offset(|offset| {
+            self.data.place(offset * rank);
+            let seconds = self.batch(world, PROBES)?;
+            world.all_reduce_scalar(seconds, Max)
+        })?;
+        self.data.place(worst * rank);
+        Ok(Some(worst))
     }
 
     /// One operation. `root` is the rank that sends first, where that matters.
     fn step<T: Transport>(&mut self, world: &mut World<T>, root: usize) -> spmd::Result<()> {
-        let Self { len, data, outgoing, .. } = self;
+        let (len, data, outgoing) = (self.len, &mut *self.data, &*self.outgoing);
         let leads = world.rank() == root;
         let peer = world.rank() ^ 1;
         match self.case.operation {
@@ -50,16 +84,16 @@ impl Workload {
                 world.send(peer, TAG, data)
             }
             Operation::Burst if leads => {
-                for message in data.chunks(*len) {
+                for message in data.chunks(len) {
                     world.send(peer, TAG, message)?;
                 }
-                world.recv_into(peer, TAG, &mut data[..*len]).map(drop)
+                world.recv_into(peer, TAG, &mut data[..len]).map(drop)
             }
             Operation::Burst => {
-                for message in data.chunks_mut(*len) {
+                for message in data.chunks_mut(len) {
                     world.recv_into(peer, TAG, message)?;
                 }
-                world.send(peer, TAG, &data[..*len])
+                world.send(peer, TAG, &data[..len])
             }
             Operation::Barrier => world.barrier(),
             // Repeated sums reach infinity, which adds as fast as any other value.
@@ -119,6 +153,28 @@ impl<T: Transport> Work<T> for Workload {
     }
 }
 
+impl Buffer {
+    /// Makes it start this many bytes into a page. Its store must have a page to spare.
+    fn place(&mut self, offset: usize) {
+        let start = offset.wrapping_sub(self.store.as_ptr().addr()) % PAGE / size_of::<f64>();
+        self.used = start..start + self.used.len();
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [f64];
+
+    fn deref(&self) -> &[f64] {
+        &self.store[self.used.clone()]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [f64] {
+        &mut self.store[self.used.clone()]
+    }
+}
+
 fn value(rank: usize, index: usize) -> f64 {
     (index + 1) as f64 + rank as f64 * f64::from(1 << 24)
 }
@@ -128,6 +184,15 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn a_buffer_is_placed_at_any_offset() {
+        let mut buffer = Buffer { store: vec![0.0; 3 + PAGE / 8], used: 0..3 };
+        for offset in (0..PAGE).step_by(8) {
+            buffer.place(offset);
+            assert_eq!((buffer.as_ptr().addr() % PAGE, buffer.len()), (offset, 3));
+        }
+    }
 
     #[test]
     fn a_check_notices_one_wrong_element() {

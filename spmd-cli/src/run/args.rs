@@ -1,19 +1,41 @@
 //! The command line of `spmd run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use spmd::transport::FOREVER;
 
 /// Each rank costs the launcher three threads and two descriptors. A larger count is a typing
 /// mistake, which had better not fill the process table.
-const MAX_RANKS: usize = 4096;
+pub(super) const MAX_RANKS: usize = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// How many ranks to start
     #[arg(short = 'n', value_name = "N", value_parser = rank_count, allow_negative_numbers = true)]
-    pub(super) ranks: usize,
+    #[arg(required_unless_present_any = ["hosts", "hostfile"])]
+    pub(super) ranks: Option<usize>,
+
+    /// The hosts to reach with ssh, and the ranks on each, as in a:4,user@b:4
+    #[arg(long, value_name = "LIST")]
+    pub(super) hosts: Option<String>,
+
+    /// The same from a file of Open MPI, MPICH or PBS
+    #[arg(long, value_name = "FILE", conflicts_with = "hosts")]
+    pub(super) hostfile: Option<PathBuf>,
+
+    /// What to use in place of ssh, with its options
+    #[arg(long, value_name = "COMMAND", default_value = "ssh", value_parser = command_line)]
+    pub(super) ssh: CommandLine,
+
+    /// Send this command and the program to each host, and remove them afterwards
+    #[arg(long)]
+    pub(super) copy: bool,
+
+    /// Pass this variable to other hosts, besides SPMD_*, RUST_LOG and RUST_BACKTRACE
+    #[arg(short = 'x', value_name = "NAME[=VALUE]", value_parser = export)]
+    pub(super) exports: Vec<Export>,
 
     /// Start each line of output with its rank, as in "[3] "
     #[arg(long)]
@@ -33,6 +55,11 @@ pub(crate) struct Args {
     #[arg(value_parser = restart_count, allow_negative_numbers = true)]
     pub(super) restarts: u64,
 
+    /// Start a rank again that has failed, up to N times in all, for a program that calls spmd::rejoin
+    #[arg(long, value_name = "N", default_value = "0")]
+    #[arg(value_parser = restart_count, allow_negative_numbers = true)]
+    pub(super) respawn: u64,
+
     /// Leave the other ranks running when one dies, for a program that calls World::recover
     #[arg(long)]
     pub(super) keep_going: bool,
@@ -42,7 +69,34 @@ pub(crate) struct Args {
     pub(super) command: Vec<OsString>,
 }
 
-fn rank_count(text: &str) -> Result<usize, String> {
+#[derive(Clone)]
+pub(super) struct CommandLine {
+    pub(super) program: PathBuf,
+    pub(super) arguments: Vec<String>,
+}
+
+/// A variable for the ranks. With no value, it has the launcher's own.
+#[derive(Clone)]
+pub(super) struct Export {
+    pub(super) name: String,
+    pub(super) value: Option<String>,
+}
+
+fn command_line(text: &str) -> Result<CommandLine, &'static str> {
+    let mut words = shlex::split(text).ok_or("a quotation mark is not closed")?.into_iter();
+    let program = words.next().ok_or("expected a command")?.into();
+    Ok(CommandLine { program, arguments: words.collect() })
+}
+
+fn export(text: &str) -> Result<Export, &'static str> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v.to_owned())));
+    if name.is_empty() || name.contains([',', ' ']) {
+        return Err("expected the name of one variable; give -x once for each");
+    }
+    Ok(Export { name: name.to_owned(), value })
+}
+
+pub(super) fn rank_count(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
     count.ok_or_else(|| format!("expected a number of ranks from 1 to {MAX_RANKS}"))
 }
@@ -52,7 +106,7 @@ fn restart_count(text: &str) -> Result<u64, &'static str> {
 }
 
 /// Takes the same forms as `SPMD_TIMEOUT`, and zero. `off` lets the ranks take as long as they like.
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     // In lower case, `M` cannot mean months.
     let text = text.trim().to_lowercase();
     if matches!(&*text, "off" | "none" | "never") {

@@ -1,121 +1,52 @@
-//! Passes the ranks' output on in whole lines.
+//! Writes the ranks' output to the launcher's own streams.
 
-use std::io::{self, IsTerminal, Read, Write};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
 
 use parking_lot::Mutex;
 
-use super::os::{self, Cutoff, Pipe, Source};
-
-/// The most of an unfinished line that is held back. A longer one goes out in pieces.
-const MAX_HELD_BYTES: usize = 4 << 20;
-
-/// How long an unfinished line that someone may be watching is held back: any line on a terminal,
-/// where it may be a prompt, and elsewhere a progress line, which has a carriage return.
-const PROMPT_DELAY: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stream {
-    Out,
-    Err,
-}
+use super::args::Args;
+use super::os;
+use super::protocol::Stream;
 
 /// A rank, and one of its streams.
 type Author = (usize, Stream);
 
+/// The launcher is an author beside the ranks.
+const LAUNCHER: Author = (usize::MAX, Stream::Err);
+
 pub(super) struct Output {
     /// One lock covers both streams, since they are often one pipe, where long writes would mix.
-    sink: Arc<Mutex<Sink<io::Stdout, io::Stderr>>>,
-    cutoff: Cutoff,
-}
-
-/// Writes what one rank has put on one of its streams.
-pub(super) struct Writer {
-    sink: Arc<Mutex<Sink<io::Stdout, io::Stderr>>>,
-    author: Author,
-    prefix: String,
+    sink: Mutex<Sink<io::Stdout, io::Stderr>>,
+    prefix: bool,
+    raw: bool,
 }
 
 impl Output {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(super) fn new(args: &Args) -> Self {
         let sink = Sink::new(io::stdout(), io::stderr(), os::streams_are_one_file());
-        Ok(Self { sink: Arc::new(Mutex::new(sink)), cutoff: Cutoff::new()? })
+        Self { sink: Mutex::new(sink), prefix: args.prefix, raw: args.raw }
     }
 
-    pub(super) fn writer(&self, rank: usize, stream: Stream, prefix: &str) -> Writer {
-        Writer { sink: self.sink.clone(), author: (rank, stream), prefix: prefix.to_owned() }
+    pub(super) fn is_raw(&self) -> bool {
+        self.raw
     }
 
-    /// Reads `pipe` on a thread, hands its lines to `write`, and at the end calls `done`.
-    pub(super) fn relay(
-        &self,
-        pipe: impl Pipe,
-        writer: Writer,
-        write: impl Fn(&Writer, &[u8]) -> io::Result<()> + Send + 'static,
-        done: impl FnOnce(io::Result<()>) + Send + 'static,
-    ) -> io::Result<()> {
-        let source = self.cutoff.watch(pipe);
-        let on_terminal = match writer.author.1 {
-            Stream::Out => io::stdout().is_terminal(),
-            Stream::Err => io::stderr().is_terminal(),
-        };
-        os::background(move || {
-            let result = copy_lines(source, on_terminal, |text| write(&writer, text));
-            done(result.and_then(|()| writer.sink.lock().end_line_of(writer.author)));
-        })
-    }
-
-    /// Has every relay pass on what its pipe holds and end, even if some stray process keeps the
-    /// pipe open.
-    pub(super) fn finish(&mut self) {
-        self.cutoff.begin();
-    }
-}
-
-impl Writer {
-    pub(super) fn write(&self, text: &[u8]) -> io::Result<()> {
-        self.sink.lock().write(self.author, self.prefix.as_bytes(), text)
-    }
-}
-
-fn copy_lines(
-    mut source: Source<impl Pipe>,
-    on_terminal: bool,
-    mut write: impl FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut chunk = vec![0; 64 << 10];
-    let mut held = Vec::new();
-    let mut held_since = Instant::now();
-    let mut is_progress_line = false;
-    loop {
-        let wait = ((on_terminal || is_progress_line) && !held.is_empty())
-            .then(|| PROMPT_DELAY.saturating_sub(held_since.elapsed()));
-        let ready = if wait == Some(Duration::ZERO) || held.len() > MAX_HELD_BYTES {
-            held.len()
-        } else if source.wait(wait)? {
-            let fresh = match source.read(&mut chunk) {
-                Ok(0) => return write(&held),
-                Ok(length) => &chunk[..length],
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => return Err(error),
-            };
-            let line_start = fresh.iter().rposition(|&byte| byte == b'\n').map(|at| at + 1);
-            if held.is_empty() || line_start.is_some() {
-                held_since = Instant::now();
-            }
-            is_progress_line &= line_start.is_none();
-            is_progress_line |= fresh[line_start.unwrap_or(0)..].contains(&b'\r');
-            let ready = line_start.map_or(0, |at| held.len() + at);
-            held.extend_from_slice(fresh);
-            ready
-        } else {
-            0
-        };
-        if ready > 0 {
-            write(&held[..ready])?;
-            held.drain(..ready);
+    pub(super) fn write(&self, rank: usize, stream: Stream, text: &[u8]) -> io::Result<()> {
+        if self.raw {
+            return self.sink.lock().put(stream, text);
         }
+        let prefix = if self.prefix { format!("[{rank}] ") } else { String::new() };
+        self.sink.lock().write((rank, stream), prefix.as_bytes(), text)
+    }
+
+    /// Ends the last line of a stream that has closed.
+    pub(super) fn end(&self, rank: usize, stream: Stream) -> io::Result<()> {
+        self.sink.lock().end_line_of((rank, stream))
+    }
+
+    /// Writes a line of the launcher's own.
+    pub(super) fn say(&self, line: &str) -> io::Result<()> {
+        self.sink.lock().write(LAUNCHER, b"spmd: ", format!("{line}\n").as_bytes())
     }
 }
 

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::reports::Report;
+use super::protocol::Report;
 
 /// How the library starts the line that it adds to say in which call a rank met the failure.
 const CONTEXT: &str = "  seen by rank ";
@@ -51,7 +51,7 @@ impl Repeats {
         let state = &mut self.ranks[rank];
         match report {
             Report::Joining => (state.worlds, state.culprit) = (state.worlds + 1, None),
-            Report::Joined | Report::Closed => {}
+            Report::Joined | Report::Closed | Report::Asks(_) => {}
             Report::Recovered(_) => state.culprit = None,
             Report::Blames(culprit) => state.culprit = Some(*culprit),
             Report::Sees { kind, text } => {

@@ -1,7 +1,7 @@
 //! Works out from exits and reports which rank was the first cause of a failure.
 
 use super::os::{Exit, Signal};
-use super::reports::Report;
+use super::protocol::Report;
 
 /// How the launcher ends.
 #[derive(Debug, PartialEq)]
@@ -56,6 +56,8 @@ struct RankRecord {
     blames: Option<usize>,
     /// A description of that failure, if it lies between the ranks.
     collective_fault: Option<&'static str>,
+    /// A rank that has lost touch with this one, which has not reported anything since.
+    missed_by: Option<usize>,
 }
 
 impl Evidence {
@@ -71,8 +73,15 @@ impl Evidence {
         }
     }
 
+    /// Forgets a rank's process, whose place a new one takes.
+    pub(super) fn replaced(&mut self, rank: usize) {
+        self.ranks[rank] = RankRecord { worlds_joined: self.worlds_formed, ..Default::default() };
+        self.casualties.retain(|&other| other != rank);
+    }
+
     pub(super) fn reported(&mut self, rank: usize, report: &Report) {
         let record = &mut self.ranks[rank];
+        record.missed_by = None;
         match *report {
             Report::Joining => record.is_joining = true,
             Report::Joined => {
@@ -82,8 +91,13 @@ impl Evidence {
                 if std::mem::take(&mut record.is_given_up) {
                     self.casualties.retain(|&other| other != rank);
                 }
-                record.worlds_joined += 1;
-                self.worlds_formed = self.worlds_formed.max(record.worlds_joined);
+                // A rank misses a world if rank 0 dies in the last step of forming it.
+                record.worlds_joined = self.worlds_formed.max(record.worlds_joined + 1);
+                self.worlds_formed = record.worlds_joined;
+                // News from two hosts can cross, so that an old loss seems to be the new process's.
+                for other in &mut self.ranks {
+                    other.missed_by.take_if(|witness| *witness == rank);
+                }
             }
             Report::Closed => record.is_in_world = false,
             Report::Recovered(ref gone) => {
@@ -95,15 +109,47 @@ impl Evidence {
                 }
             }
             Report::Blames(culprit) => record.blames = Some(culprit),
-            Report::Sees { .. } => record.collective_fault = report.collective_fault(),
+            Report::Sees { ref kind, .. } => {
+                record.collective_fault = report.collective_fault();
+                if let Some(culprit) = record.blames.filter(|_| kind == "Lost")
+                    && let missed = &mut self.ranks[culprit]
+                    && missed.is_in_world
+                    && !(missed.is_joining || missed.blames.is_some())
+                {
+                    missed.missed_by = Some(rank);
+                }
+            }
+            Report::Asks(_) => {}
         }
+    }
+
+    /// The ranks that still run though another has lost touch with them, as when they are frozen.
+    pub(super) fn silent(&self) -> impl Iterator<Item = usize> {
+        let is_silent = |record: &RankRecord| record.exit.is_none() && record.missed_by.is_some();
+        (0..self.ranks.len()).filter(move |&rank| is_silent(&self.ranks[rank]))
+    }
+
+    /// Whether `asker` may go on in the knowledge that these ranks are not going on elsewhere.
+    pub(super) fn confirms_deaths(&self, asker: usize, ranks: &[usize]) -> bool {
+        let was_seen_to_exit =
+            |&rank: &usize| self.ranks[rank].exit.is_some_and(|exit| exit != Exit::Unseen);
+        !self.ranks[asker].is_given_up && ranks.iter().all(was_seen_to_exit)
     }
 
     /// Whether there is no point in waiting for the ranks that still run.
     pub(super) fn doomed(&self) -> bool {
-        (!self.keep_going && self.failed().next().is_some())
+        (!self.keep_going && self.is_failure())
             || self.deserter().is_some()
             || self.only_stragglers_run()
+    }
+
+    pub(super) fn is_failure(&self) -> bool {
+        self.failed().next().is_some()
+    }
+
+    /// Whether a new process for this rank could still be of use.
+    pub(super) fn awaits_replacement(&self, rank: usize) -> bool {
+        !self.ranks[rank].is_given_up && (self.keep_going || !self.is_failure())
     }
 
     /// Whether a rank has failed by itself, and the job goes on without it.
@@ -116,6 +162,12 @@ impl Evidence {
     /// Whether every rank that still runs is waiting for a world to form.
     pub(super) fn all_wait_to_join(&self) -> bool {
         self.ranks.iter().all(|record| record.exit.is_some() || self.waits_to_join(record))
+    }
+
+    /// Whether a rank that has lost another waits for a world to form again.
+    pub(super) fn any_waits_to_rejoin(&self) -> bool {
+        let waits = |record: &RankRecord| record.exit.is_none() && self.waits_to_join(record);
+        self.worlds_formed > 0 && self.ranks.iter().any(|it| waits(it) && it.blames.is_some())
     }
 
     pub(super) fn verdict(&self) -> Ending {

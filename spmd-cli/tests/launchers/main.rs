@@ -6,6 +6,7 @@
 
 mod kubernetes;
 mod mpi;
+mod over_mpi;
 mod slurm;
 #[path = "../support/mod.rs"]
 mod support;
@@ -15,11 +16,6 @@ use std::process::Command;
 
 use support::programs::{code_of, greet, program};
 use support::{Finished, Running, command, finish};
-
-const SECRET: &str = "known to every rank";
-
-/// What an error says when the ranks are on several hosts with no secret.
-const ASKS_FOR_SECRET: &str = "the same SPMD_SECRET or SPMD_SECRET_FILE";
 
 mod spmd_run {
     use super::*;
@@ -39,11 +35,29 @@ mod spmd_run {
     }
 
     #[test]
+    fn shows_once_that_the_timeline_cannot_be_written() {
+        let owning = || {
+            let world = spmd::init(spmd::Options::default());
+            world.inspect_err(|error| eprintln!("Error: {error}")).map_or(1, |_| 0)
+        };
+        let starting = program(|| match std::env::var_os("OWNED") {
+            Some(_) => owning(),
+            None => code_of(spmd::run(greet)),
+        });
+        for owned in [None, Some(("OWNED", "1"))] {
+            let mut launcher = support::spmd_run(4);
+            launcher.args(&starting).envs(owned).env("SPMD_TRACE", "/nonexistent/job.json");
+            let run = finish(&mut launcher).failed_with(1, "spmd: rank 0 exited with code 1");
+            assert_eq!(run.stderr.matches("SPMD_TRACE").count(), 1, "{run}");
+        }
+    }
+
+    #[test]
     #[ignore = "needs cargo and the examples: run .ci/launchers"]
     fn is_a_cargo_runner() {
         let runner = format!("target.'cfg(all())'.runner=['{}', 'run', '-n', '3']", support::SPMD);
         let mut cargo = command(env!("CARGO"));
-        cargo.args(["run", "--offline", "-p", "spmd", "--example", "cg", "--config", &runner]);
+        cargo.args(["run", "--offline", "--example", "cg", "--config", &runner]);
         assert_solved(finish(cargo.args(["--", "S"]).current_dir(repository())), 3);
     }
 }
@@ -71,6 +85,14 @@ fn words(program: &str, arguments: &str) -> Command {
 #[track_caller]
 fn assert_solves(launcher: &mut Command, size: usize) {
     assert_solved(finish(launcher.args(cg())), size);
+}
+
+/// For a launcher of three ranks on hosts that have only `eth0`.
+#[track_caller]
+fn assert_obeys_the_interface(launcher: impl Fn() -> Command) {
+    assert_solves(launcher().env("SPMD_INTERFACE", "eth0"), 3);
+    finish(launcher().args(cg()).env("SPMD_INTERFACE", "ib0"))
+        .refused("it has lo (127.0.0.1), eth0");
 }
 
 /// Checks for one world of `size` ranks, whose answer has the very bits that threads give.

@@ -1,11 +1,13 @@
 //! Open MPI's `mpirun` and MPICH's `mpiexec`.
 
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::transmute;
 use std::process::Command;
 
 use crate::support::programs::{code_of, greet, greet_around_a_child, program};
 use crate::support::{SPMD, finish, spmd_run};
 use crate::{
-    ASKS_FOR_SECRET, SECRET, assert_deserters_are_named, assert_shares_memory, assert_solves,
+    assert_deserters_are_named, assert_obeys_the_interface, assert_shares_memory, assert_solves,
     assert_two_jobs_stay_apart, cg, provided, words,
 };
 
@@ -35,15 +37,15 @@ fn mpirun_on_one_host_needs_no_settings_and_keeps_jobs_apart() {
 
 #[test]
 #[ignore = "needs Open MPI and three hosts: run .ci/launchers"]
-fn mpirun_across_hosts_takes_the_address_and_the_secret() {
-    let mut mpirun = mpirun("-H n01:2,n02,n03 -n 4 -x SPMD_ADDR -x SPMD_SECRET");
-    assert_solves(mpirun.env("SPMD_ADDR", "n01:7000").env("SPMD_SECRET", SECRET), 4);
+fn mpirun_across_hosts_takes_only_the_address() {
+    let mut mpirun = mpirun("-H n01:2,n02,n03 -n 4 -x SPMD_ADDR");
+    assert_solves(mpirun.env("SPMD_ADDR", "n01:7000"), 4);
 }
 
 #[test]
 #[ignore = "needs Open MPI and three hosts: run .ci/launchers"]
 fn mpirun_across_hosts_says_at_once_what_to_set() {
-    finish(mpirun("-H n01,n02,n03 -n 3").args(cg())).refused("-x SPMD_ADDR -x SPMD_SECRET");
+    finish(mpirun("-H n01,n02,n03 -n 3").args(cg())).refused("-x SPMD_ADDR");
 }
 
 #[test]
@@ -61,12 +63,20 @@ fn mpiexec_on_one_host_needs_no_settings_and_keeps_jobs_apart() {
 
 #[test]
 #[ignore = "needs MPICH and three hosts: run .ci/launchers"]
-fn mpiexec_across_hosts_needs_only_the_secret() {
-    assert_solves(mpiexec("-hosts n02,n03,n01 -n 5").env("SPMD_SECRET", SECRET), 5);
+fn mpiexec_across_hosts_needs_no_settings() {
+    assert_solves(&mut mpiexec("-hosts n02,n03,n01 -n 5"), 5);
     // Here rank 0 is on the launcher's own host, under a name that is of no use to the others.
     let mut from_here = mpiexec("-hosts localhost,n01 -iface switch -n 2");
-    assert_solves(from_here.env("SPMD_SECRET", SECRET), 2);
-    finish(mpiexec("-hosts n02,n03,n01 -n 3").args(cg())).refused(ASKS_FOR_SECRET);
+    assert_solves(&mut from_here, 2);
+}
+
+#[test]
+#[ignore = "needs MPICH and three hosts: run .ci/launchers"]
+fn mpirun_and_mpiexec_obey_the_interface() {
+    assert_obeys_the_interface(|| mpiexec("-hosts n02,n03,n01 -n 3"));
+    assert_obeys_the_interface(|| {
+        mpirun("-H n01:2,n02 -n 3 -x SPMD_ADDR=n01:7028 -x SPMD_INTERFACE")
+    });
 }
 
 #[test]
@@ -151,4 +161,48 @@ fn prterun_says_what_to_set_and_then_makes_one_world() {
     };
     finish(prterun("-n 3").args(cg())).refused("give every rank SPMD_SIZE, and SPMD_ADDR");
     assert_solves(&mut prterun("-n 3 -x SPMD_SIZE=3 -x SPMD_ADDR=localhost:7002"), 3);
+}
+
+#[test]
+#[ignore = "needs MPICH and its library: run .ci/launchers"]
+fn mpiexec_serves_both_mpi_and_spmd_in_either_order() {
+    let both = program(|| {
+        // SAFETY: MPICH's library has these functions, with the signatures of the MPI standard.
+        #[allow(unsafe_code)]
+        let (init, finalize) = unsafe {
+            let library =
+                libc::dlopen(c"libmpich.so.12".as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
+            assert!(!library.is_null());
+            let find = |name: &CStr| libc::dlsym(library, name.as_ptr());
+            (
+                transmute::<*mut c_void, extern "C" fn(usize, usize) -> c_int>(find(c"MPI_Init")),
+                transmute::<*mut c_void, extern "C" fn() -> c_int>(find(c"MPI_Finalize")),
+            )
+        };
+        let is_first = std::env::var("FIRST").unwrap() == "mpi";
+        assert!(!is_first || init(0, 0) == 0);
+        let mut world = spmd::init(spmd::Options::default()).unwrap();
+        assert!(is_first || init(0, 0) == 0);
+        greet(&mut world).unwrap();
+        world.close().unwrap();
+        finalize()
+    });
+    for first in ["mpi", "spmd"] {
+        for hosts in ["", "-hosts n01,n02"] {
+            let mut mpiexec = words("mpiexec.mpich", &format!("{hosts} -n 2"));
+            finish(mpiexec.env("FIRST", first).env("UCX_TLS", "tcp,self").args(&both))
+                .greeted(&[2]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI: run .ci/launchers"]
+fn mpirun_that_binds_the_threads_of_one_process_to_a_core_is_warned_of() {
+    for (binding, is_crowded) in [("hwthread", true), ("none", false)] {
+        let flags = format!("--allow-run-as-root --bind-to {binding} -n 1");
+        let run = finish(words(&provided("MPIRUN"), &flags).env("SPMD_SIZE", "2").args(cg()));
+        assert_eq!(run.stderr.contains("--bind-to none"), is_crowded, "{run}");
+        run.succeeded();
+    }
 }

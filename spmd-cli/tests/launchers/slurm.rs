@@ -8,7 +8,7 @@ use crate::mpi::MPIRUN_FLAGS;
 use crate::support::programs::{code_of, greet, greet_around_a_child, program};
 use crate::support::{Finished, Running, command, eventually, finish};
 use crate::{
-    ASKS_FOR_SECRET, SECRET, assert_deserters_are_named, assert_shares_memory, assert_solved,
+    assert_deserters_are_named, assert_obeys_the_interface, assert_shares_memory, assert_solved,
     assert_solves, assert_two_jobs_stay_apart, cg, provided, repository, words,
 };
 
@@ -53,27 +53,43 @@ fn srun_on_one_node_needs_no_settings_and_keeps_jobs_apart() {
 
 #[test]
 #[ignore = "needs Slurm: run .ci/launchers"]
-fn srun_on_two_nodes_needs_only_the_secret() {
+fn srun_on_two_nodes_needs_no_settings() {
     for mpi in ["none", "pmi2"] {
-        let srun = || words("srun", &format!("--mpi={mpi} -N 2 -n 5"));
-        assert_solves(srun().env("SPMD_SECRET", SECRET), 5);
-        finish(srun().args(cg())).refused(ASKS_FOR_SECRET);
+        assert_solves(&mut words("srun", &format!("--mpi={mpi} -N 2 -n 5")), 5);
     }
+}
+
+#[test]
+#[ignore = "needs Slurm and MPICH: run .ci/launchers"]
+fn srun_starts_a_job_over_mpi_only_if_it_serves_that() {
+    let srun = |mpi| {
+        let mut srun = words("srun", &format!("--mpi={mpi} -N 1 -n 2"));
+        srun.env("SPMD_MPI", "on");
+        srun
+    };
+    assert_solves(&mut srun("pmi2"), 2);
+    finish(srun("none").args(cg())).refused("srun with --mpi=pmix or --mpi=pmi2");
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn srun_obeys_the_interface() {
+    assert_obeys_the_interface(|| words("srun", "-N 2 -n 3"));
 }
 
 #[test]
 #[ignore = "needs Slurm: run .ci/launchers"]
 fn srun_is_not_disturbed_by_a_child_of_a_rank() {
     let parent = program(greet_around_a_child);
-    finish(words("srun", "-N 2 -n 3").env("SPMD_SECRET", SECRET).args(parent)).greeted(&[3]);
+    finish(words("srun", "-N 2 -n 3").args(parent)).greeted(&[3]);
 }
 
 #[test]
 #[ignore = "needs Slurm and both MPIs: run .ci/launchers"]
-fn mpi_launchers_inside_an_allocation_need_only_the_secret() {
+fn mpi_launchers_inside_an_allocation_need_no_settings() {
     for launcher in [format!("{} {MPIRUN_FLAGS}", provided("MPIRUN")), provided("MPIEXEC")] {
         let mut salloc = words("salloc", &format!("-N 2 -n 4 {launcher} -n 4"));
-        assert_solves(salloc.env("SPMD_SECRET", SECRET), 4);
+        assert_solves(&mut salloc, 4);
     }
 }
 
@@ -130,7 +146,7 @@ fn a_single_task_may_ask_for_threads() {
 #[ignore = "needs Slurm: run .ci/launchers"]
 fn rank_0_is_found_on_the_second_node() {
     let mut srun = words("srun", "-m arbitrary -w n02,n01,n01 -n 3");
-    assert_solves(srun.env("SPMD_SECRET", SECRET), 3);
+    assert_solves(&mut srun, 3);
 }
 
 #[test]
@@ -165,5 +181,35 @@ fn the_ranks_of_each_node_form_a_group() {
         }))
     });
     let mut srun = words("srun", "-m arbitrary -w n01,n02,n01,n02,n01 -n 5");
-    finish(srun.env("SPMD_SECRET", SECRET).args(splitting)).greeted(&[5]);
+    finish(srun.args(splitting)).greeted(&[5]);
+}
+
+#[test]
+#[ignore = "needs Slurm: run .ci/launchers"]
+fn the_batch_script_gives_each_rank_the_cores_that_sbatch_was_asked_for() {
+    let mut sbatch = words("sbatch", "-N 1 -n 2 -c 4");
+    sbatch.arg(repository().join("deploy/slurm.sbatch"));
+    // The variable makes srun list its options. These nodes bind no task, so nothing else shows it.
+    sbatch.env("SLURM_DEBUG", "1");
+    let show = r#"echo "secret: ${SPMD_SECRET-none}""#;
+    let output = batch(sbatch.args(["sh", "-c", show])).stdout;
+    let asks = |line: &str| line.starts_with("srun: cpus-per-task") && line.ends_with(": 4");
+    assert!(output.lines().any(asks) && output.contains("secret: none"), "{output}");
+}
+
+#[test]
+#[ignore = "needs Slurm and Open MPI: run .ci/launchers"]
+fn a_batch_script_is_one_process_where_proc_hides_the_daemon() {
+    // The script becomes a user who cannot see Slurm's daemon, and then runs the program.
+    let hide = "unshare --mount sh -c 'mount -t proc -o hidepid=2,gid=1 proc /proc && exec \"$@\"' - \
+        setpriv --reuid 60001 --regid 60001 --clear-groups";
+    finish(command("install").arg(provided("CG")).arg("/run/cg")).succeeded();
+    let mpirun = format!("{} {MPIRUN_FLAGS} -n 2", provided("MPIRUN"));
+    for submitter in ["srun -N 1 -n 2", &mpirun] {
+        let from_rank_0 = r#"[ "${OMPI_COMM_WORLD_RANK-$SLURM_PROCID}" != 0 ] || exec "$@""#;
+        let mut sbatch = words("env", &format!("{submitter} sh -c"));
+        sbatch.args([from_rank_0, "sh", "sbatch", "-n", "2", "--wrap"]);
+        sbatch.arg(format!("SPMD_SIZE=3 exec {hide} /run/cg S")).env("SPMD_TIMEOUT", "5");
+        assert_solved(batch(&mut sbatch), 3);
+    }
 }

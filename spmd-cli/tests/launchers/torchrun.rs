@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use crate::support::programs::{code_of, greet, program};
 use crate::support::{Running, command};
-use crate::{
-    SECRET, assert_shares_memory, assert_solved, assert_two_jobs_stay_apart, cg, provided, words,
-};
+use crate::{assert_shares_memory, assert_solved, assert_two_jobs_stay_apart, cg, provided, words};
 
 #[test]
 #[ignore = "needs PyTorch: run .ci/launchers --all"]
@@ -20,10 +18,10 @@ fn on_one_host_it_needs_no_settings_and_keeps_jobs_apart() {
 
 #[test]
 #[ignore = "needs PyTorch and two hosts: run .ci/launchers --all"]
-fn across_hosts_it_needs_only_the_secret() {
+fn across_hosts_it_needs_no_settings() {
     let agent = |node, host: &str| {
         let line = format!(
-            "SPMD_SECRET='{SECRET}' {} --no-python --nnodes 2 --nproc-per-node 2 \
+            "{} --no-python --nnodes 2 --nproc-per-node 2 \
              --node-rank {node} --master-addr n03 {}",
             provided("TORCHRUN"),
             cg().join(" ")
@@ -61,7 +59,7 @@ fn a_job_forms_again_when_its_agents_have_counted_restarts_differently() {
     });
     let agent = |host: &str| {
         let line = format!(
-            "SPMD_SECRET='{SECRET}' {} --no-python --nnodes 2 --max-restarts 2 --rdzv-backend c10d \
+            "{} --no-python --nnodes 2 --max-restarts 2 --rdzv-backend c10d \
              --rdzv-endpoint 10.77.0.2:29400 --rdzv-conf is_host={} --local-addr {host} {}",
             provided("TORCHRUN"),
             u8::from(host == "n02"),

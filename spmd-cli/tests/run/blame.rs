@@ -119,7 +119,7 @@ fn one_ranks_error_is_not_repeated_by_all_that_it_stops() {
 #[test]
 fn with_an_owned_world_the_first_cause_is_named_though_it_exits_last() {
     let failing = program(|| {
-        let mut world = spmd::init(Options::default()).unwrap();
+        let world = spmd::init(Options::default()).unwrap();
         if world.rank() != 2 {
             return world.barrier().map_or(1, |()| 0);
         }

@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
-use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::let_commands_be_interrupted;
 use crate::support::{
     Running, SPMD, assert_gone_within_3_s, command, eventually, exit_of, finish, script, spmd_run,
     state,
@@ -63,12 +63,6 @@ fn a_killed_launcher_leaves_no_rank_that_made_its_own_process_group() {
     let pids = launcher.pids(6);
     launcher.signal(Signal::KILL);
     assert_gone_within_3_s(&pids);
-}
-
-/// A script's background job ignores SIGINT, and passes that on to the commands that it starts. A
-/// handler is not passed on.
-fn let_commands_be_interrupted() {
-    signal_hook::flag::register_conditional_default(libc::SIGINT, Arc::new(true.into())).unwrap();
 }
 
 #[test]
@@ -186,6 +180,7 @@ fn a_longer_grace_period_lets_a_checkpoint_finish() {
 
 #[test]
 fn a_second_signal_cuts_the_grace_period_short() {
+    let_commands_be_interrupted();
     let launcher = Running::start(spmd_run(1).args(["--grace", "off", "sh", "-c", STUBBORN]));
     let pids = launcher.pids(2);
     launcher.signal(Signal::TERM);

@@ -1,17 +1,21 @@
 //! `SPMD_PROFILE` and `SPMD_TRACE`, as a user meets them.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::Duration;
 
+use rustix::process::Signal;
 use spmd::op::Sum;
 use spmd::{AnyTransport, BoxError, Options, World};
 use tinyjson::JsonValue;
 
 use crate::support::programs::{code_of, greet, program};
-use crate::support::{command, finish, spmd_run};
+use crate::support::{Running, command, finish, spmd_run};
 
 fn rank_2_is_late(world: &mut World<AnyTransport>) -> Result<(), BoxError> {
     let (rank, size) = (world.rank(), world.size());
@@ -137,10 +141,65 @@ fn after_a_failure_each_rank_writes_what_it_has() {
 }
 
 #[test]
+fn an_interrupted_job_writes_its_timeline_so_far() {
+    let stuck = program(|| {
+        code_of(spmd::run_with(Options::default().warn_after(None), |world| {
+            world.barrier()?;
+            match world.rank() {
+                2 => sleep(Duration::MAX),
+                // The timeline shows that the others are stuck, once they have had time to get there.
+                3 => {
+                    sleep(Duration::from_millis(300));
+                    println!("ready 0");
+                    sleep(Duration::MAX);
+                }
+                _ => drop(world.recv::<u8>(2, 0)?),
+            }
+            Ok(())
+        }))
+    });
+    crate::let_commands_be_interrupted();
+    let signals = [Signal::INT, Signal::INT, Signal::TERM];
+    for (mut job, signal) in on_every_backend(&stuck).into_iter().zip(signals) {
+        let folder = tempfile::tempdir().unwrap();
+        let job = Running::start(job.env("SPMD_TRACE", folder.path().join("job.json")));
+        job.labelled("ready ", 1);
+        job.signal(signal);
+        let job = job.finish();
+        let code = job.status.signal().or(job.status.code().map(|code| code - 128));
+        assert!(code == Some(signal.as_raw()) && !job.stderr.contains("Error"), "{job}");
+        for rank in 0..4 {
+            let calls = events(&folder.path().join(format!("job.rank{rank}.json")), "X");
+            let has = |name| calls.iter().any(|call| string(&call["name"]) == name);
+            assert_eq!((has("barrier"), has("recv")), (true, rank < 2), "rank {rank}");
+        }
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 4);
+    }
+}
+
+#[test]
+fn a_traced_program_that_handles_a_signal_keeps_it() {
+    let handling = program(|| {
+        code_of(spmd::run(|world| {
+            // This handler calls the one that it replaces.
+            let is_asked = Arc::new(AtomicBool::new(false));
+            signal_hook::flag::register(libc::SIGTERM, is_asked.clone())?;
+            signal_hook::low_level::raise(libc::SIGTERM)?;
+            assert!(is_asked.load(SeqCst));
+            sleep(Duration::from_millis(100));
+            greet(world)
+        }))
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("job.json");
+    finish(spmd_run(2).args(handling).env("SPMD_TRACE", &file)).greeted(&[2]);
+    assert!(!events(&file, "X").is_empty());
+}
+
+#[test]
 fn rank_0_still_leaves_first_and_names_a_rank_that_has_no_profile() {
     let leaving = program(|| {
-        let mut world =
-            spmd::init(Options::default().print_profile(crate::own_rank() != 2)).unwrap();
+        let world = spmd::init(Options::default().print_profile(crate::own_rank() != 2)).unwrap();
         if world.rank() > 0 {
             assert_eq!(world.probe(Some(0), None).unwrap_err().kind(), spmd::ErrorKind::Left);
         }

@@ -10,7 +10,7 @@ use spmd::{AnyTransport, BoxError, Options, World};
 
 use crate::own_rank;
 use crate::support::programs::{code_of, greet, program};
-use crate::support::{Running, finish, spmd_run};
+use crate::support::{Running, assert_gone_within_3_s, finish, spmd_run};
 
 const STEPS: u64 = 150;
 
@@ -151,4 +151,47 @@ fn keep_going_ends_a_frozen_rank_when_the_survivors_have_finished() {
     let run = finish(&mut launcher);
     assert!(run.stderr.ends_with("spmd: the job finished without rank 2\n"), "{run}");
     run.greeted(&[2]);
+}
+
+#[test]
+fn a_minority_goes_on_when_the_launcher_has_seen_the_others_die() {
+    let outliving = program(|| {
+        code_of(spmd::run_with(Options::default().recoverable(true), |world| {
+            let last = world.size() - 1;
+            if world.rank() < last {
+                kill_process(getpid(), Signal::KILL)?;
+            }
+            world.barrier().unwrap_err();
+            assert_eq!(world.recover()?, Vec::from_iter(0..last));
+            greet(world)
+        }))
+    });
+    for size in [2, 4] {
+        finish(spmd_run(size).arg("--keep-going").args(&outliving)).greeted(&[1]);
+    }
+}
+
+#[test]
+fn respawns_are_counted_for_each_rank_and_limited_for_all() {
+    let text = r#"echo "$SPMD_RANK:$SPMD_RESTART"; [ "$SPMD_RESTART" = "$SPMD_RANK" ] || exit 7"#;
+    let run = finish(spmd_run(3).args(["--respawn", "3", "sh", "-c", text])).succeeded();
+    assert_eq!(run.sorted_lines(), ["0:0", "1:0", "1:1", "2:0", "2:1", "2:2"]);
+    assert!(run.stderr.contains("spmd: rank 1 exited with code 7; respawn "), "{run}");
+    finish(spmd_run(2).args([
+        "--respawn",
+        "2",
+        "sh",
+        "-c",
+        "exit $((SPMD_RANK * SPMD_RESTART + SPMD_RANK))",
+    ]))
+    .failed_with(3, "spmd: rank 1 exited with code 3");
+}
+
+#[test]
+fn what_a_rank_has_left_behind_is_gone_before_its_next_process_ends() {
+    let text = r#"[ "$SPMD_RESTART" = 0 ] || exec cat; sleep 600 & echo $!; exit 1"#;
+    let mut launcher = spmd_run(1);
+    launcher.args(["--respawn", "1", "sh", "-c", text]).stdin(process::Stdio::piped());
+    let launcher = Running::start(&mut launcher);
+    assert_gone_within_3_s(&launcher.pids(1));
 }

@@ -16,7 +16,7 @@ pub(crate) const SPMD: &str = env!("CARGO_BIN_EXE_spmd");
 
 const WATCHDOG: Duration = Duration::from_secs(60);
 
-/// A command that sees none of the settings or launchers around the test run.
+/// A command that sees none of the settings or launchers around the test run, nor its user's secret.
 pub(crate) fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     let families = ["SPMD_", "OMPI_", "PMI", "SLURM_", "TORCHELASTIC_", "RUST_LOG"];
@@ -25,7 +25,7 @@ pub(crate) fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
             command.env_remove(name);
         }
     }
-    command.stdin(Stdio::null());
+    command.stdin(Stdio::null()).env("XDG_CONFIG_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

@@ -9,7 +9,6 @@ use bytemuck::Pod;
 
 use super::bundle::{Bundle, SHORT_PART, unpack};
 use super::context::Context;
-use super::exchange::Exchange;
 use super::parts::{Parts, Slot};
 use super::shares::Shares;
 use crate::error::Result;
@@ -19,16 +18,12 @@ use crate::wire::WINDOW;
 /// Below this, a block is not worth a message of its own to every host.
 const WORTH_A_MESSAGE: usize = 1 << 10;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     /// This rank's share is in its place already.
-    pub(crate) async fn all_gather_shares(
-        &mut self,
-        shares: Shares,
-        buffer: &mut [u8],
-    ) -> Result<()> {
+    pub(crate) async fn all_gather_shares(&mut self, shares: Shares, buffer: &mut [u8]) {
         let (rank, size) = (self.rank, self.size);
         if shares.range(0).len() >= WORTH_A_MESSAGE
-            && let Some(hosts) = self.hosts().await?
+            && let Some(hosts) = self.hosts().await
         {
             let mut slots =
                 Vec::from_iter(shares.cut(buffer, 0..size).map(|room| Slot::<u8>::Place(room, 0)));
@@ -52,15 +47,14 @@ impl<X: Exchange> Context<'_, X> {
                     buffer.get_disjoint_mut(bytes).expect("we lack their shares");
                 let send = (!ours.is_empty()).then(|| self.to(dest, sent));
                 let mut recv = (!theirs.is_empty()).then(|| self.copy_from(source, received));
-                self.step(send.as_slice(), recv.as_mut_slice()).await?;
+                self.step(send.as_slice(), recv.as_mut_slice()).await;
             }
         }
-        Ok(())
     }
 
-    pub(crate) async fn all_gather_blocks(&mut self, own: &[u8], output: &mut [u8]) -> Result<()> {
+    pub(crate) async fn all_gather_blocks(&mut self, own: &[u8], output: &mut [u8]) {
         let blocks = Shares::blocks(own.len(), self.size);
-        output[blocks.range(self.rank)].copy_from_slice(own);
+        spmd_kernels::copy(&mut output[blocks.range(self.rank)], own);
         self.all_gather_shares(blocks, output).await
     }
 
@@ -85,9 +79,9 @@ impl<X: Exchange> Context<'_, X> {
         let part_of = |owner: usize| bundle.part((owner + size - rank) % size);
         let (mut slots, long) = (unpack(self, own, part_of, flat)?, |owner| part_of(owner).long());
         if let Some(longest) = (0..size).filter_map(long).max() {
-            match self.hosts().await? {
-                Some(hosts) => self.all_gather_by_host(hosts, &mut slots, long).await?,
-                None => self.ring(&mut slots, longest, long).await?,
+            match self.hosts().await {
+                Some(hosts) => self.all_gather_by_host(hosts, &mut slots, long).await,
+                None => self.ring(&mut slots, longest, long).await,
             }
         }
         Ok(Slot::into_vectors(slots))
@@ -99,7 +93,7 @@ impl<X: Exchange> Context<'_, X> {
         slots: &mut [Slot<'_, E>],
         longest: u64,
         long: impl Fn(usize) -> Option<u64>,
-    ) -> Result<()> {
+    ) {
         let piece = (WINDOW as usize / 2).next_multiple_of(size_of::<E>());
         for start in (0..longest).step_by(piece) {
             let len = |rank: usize| {
@@ -114,9 +108,8 @@ impl<X: Exchange> Context<'_, X> {
                 });
                 let mut recv = len(coming)
                     .map(|len| self.append_from(self.behind(1), theirs, Length::Exactly(len)));
-                self.step(send.as_slice(), recv.as_mut_slice()).await?;
+                self.step(send.as_slice(), recv.as_mut_slice()).await;
             }
         }
-        Ok(())
     }
 }

@@ -10,11 +10,9 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::context::{Context, Scratch};
+use super::context::{Context, READERS, Scratch};
 use super::direct::SHORT;
-use super::exchange::Exchange;
 use super::shares::Shares;
-use crate::error::Result;
 use crate::hosts::Hosts;
 
 /// A long buffer is reduced this much at a time, so that a block is still in the cache when it is
@@ -23,63 +21,56 @@ const CHUNK: usize = 1 << 20;
 /// How many ranks one passes a result on to, where the halves of a subtree are unequal.
 const FAN_OUT: usize = 4;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     #[inline]
-    pub(crate) async fn all_reduce(
-        &mut self,
-        buffer: &mut [u8],
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        if self.fits_hub(buffer.len()) && self.is_crowded().await? {
-            return self.through_hub(buffer, scratch).await;
-        }
+    pub(crate) async fn all_reduce(&mut self, buffer: &mut [u8], scratch: &mut Scratch) {
         let is_even = self.size.is_power_of_two();
         if buffer.len() <= SHORT || !is_even && self.is_short(buffer.len()) {
-            return self
-                .recursive_doubling(buffer, scratch.bytes(if is_even { 0 } else { buffer.len() }))
-                .await;
+            return self.all_reduce_short(buffer, scratch).await;
         }
         // Where each host is one of equal subtrees, halving folds within hosts first by itself.
         if let Some(hosts) =
-            self.hosts().await?.filter(|hosts| !(is_even && hosts.are_equal_subtrees()))
+            self.hosts().await.filter(|hosts| !(is_even && hosts.are_equal_subtrees()))
         {
             return self.all_reduce_by_host(hosts, buffer, scratch).await;
+        }
+        if self.is_crowded() && self.fits_hub(buffer.len()) {
+            return self.through_hub(buffer, scratch).await;
         }
         let unit = self.op().unit();
         if is_even {
             for chunk in buffer.chunks_mut(CHUNK.next_multiple_of(unit)) {
-                self.rabenseifner(chunk, unit).await?;
+                self.rabenseifner(chunk, unit).await;
             }
-            return Ok(());
+            return;
         }
         for chunk in buffer.chunks_mut(self.share_width() * self.size) {
             let shares = Shares::of(chunk.len(), unit, self.size);
-            let result = self.reduce_share(|rank| &chunk[shares.range(rank)], scratch).await?;
-            self.collect_shares(shares, chunk, result, |_| Some(result)).await?;
+            let result = self.reduce_share(|rank| &chunk[shares.range(rank)], scratch).await;
+            self.collect_shares(shares, chunk, result, |_| Some(result)).await;
         }
-        Ok(())
     }
 
-    /// Both partners send before they receive. That cannot block, because a short buffer fits in
-    /// the window. `spare` is as long as `buffer`, unless the size is a power of two.
+    /// `buffer` has the result of this rank's `subtree` of that many ranks, and `spare` is as long.
     #[inline]
     pub(super) async fn recursive_doubling(
         &mut self,
+        subtree: usize,
         buffer: &mut [u8],
         spare: &mut [u8],
-    ) -> Result<()> {
-        for half in self.doublings() {
+    ) {
+        for half in self.doublings().filter(|&half| half >= subtree) {
             let (first, middle) = (self.rank & !(2 * half - 1), self.rank & !(2 * half - 1) | half);
             let upper = self.size.saturating_sub(middle).min(half);
             if upper == half {
                 let partner = self.rank ^ half;
-                self.send(&[self.to(partner, buffer).never_lent()]).await?;
-                self.step(&[], &mut [self.fold_from(partner, buffer)]).await?;
+                spmd_kernels::copy(spare, buffer);
+                let send = [self.to(partner, spare).never_lent()];
+                self.step(&send, &mut [self.fold_from(partner, buffer)]).await;
             } else if upper > 0 {
-                self.unequal_level(first..middle, upper, buffer, spare).await?;
+                self.unequal_level(first..middle, upper, buffer, spare).await;
             }
         }
-        Ok(())
     }
 
     /// A level whose upper half has too few ranks to partner all of the lower. Think of the lower
@@ -91,7 +82,7 @@ impl<X: Exchange> Context<'_, X> {
         upper: usize,
         buffer: &mut [u8],
         spare: &mut [u8],
-    ) -> Result<()> {
+    ) {
         let (row, column) = match self.rank.checked_sub(lower.end) {
             Some(column) => (0, column),
             None => ((self.rank - lower.start) / upper + 1, (self.rank - lower.start) % upper),
@@ -108,32 +99,63 @@ impl<X: Exchange> Context<'_, X> {
         if row == 0 {
             let sends: ArrayVec<_, FAN_OUT> =
                 below().map(|rank| self.to(rank, buffer).never_lent()).collect();
-            self.send(&sends).await?;
+            self.send(&sends).await;
             drop(sends);
             return self.step(&[], &mut [self.fold_from(rank_in(1), buffer)]).await;
         }
         let ours = (row == 1).then(|| self.to(rank_in(0), buffer).never_lent());
         self.step(ours.as_slice(), &mut [self.copy_from(rank_in((row - 1) / FAN_OUT), spare)])
-            .await?;
+            .await;
         let sends: ArrayVec<_, FAN_OUT> = below().map(|rank| self.to(rank, spare)).collect();
-        self.send(&sends).await?;
+        self.send(&sends).await;
         let side = self.side_of(lower.end);
         self.op().combine(buffer, spare, side);
-        Ok(())
     }
 
-    async fn rabenseifner(&mut self, chunk: &mut [u8], unit: usize) -> Result<()> {
+    async fn rabenseifner(&mut self, chunk: &mut [u8], unit: usize) {
         for distance in self.doublings() {
             let (partner, (ours, theirs)) =
                 (self.rank ^ distance, halves(chunk, unit, self.rank, distance));
-            self.step(&[self.to(partner, theirs)], &mut [self.fold_from(partner, ours)]).await?;
+            self.step(&[self.to(partner, theirs)], &mut [self.fold_from(partner, ours)]).await;
         }
-        for distance in self.doublings().rev() {
-            let (partner, (ours, theirs)) =
-                (self.rank ^ distance, halves(chunk, unit, self.rank, distance));
-            self.step(&[self.to(partner, ours)], &mut [self.copy_from(partner, theirs)]).await?;
+        // In shared memory a block is copied in once for several ranks, so levels are taken together.
+        let (most, mut span) = (if self.share_memory() { READERS } else { 2 }, self.size);
+        while span > 1 {
+            let ranks = most.min(span);
+            span /= ranks;
+            self.gather_blocks(chunk, unit, span, ranks).await;
         }
-        Ok(())
+    }
+
+    /// Undoes the halvings among that many `ranks`, whose numbers differ by multiples of `distance`.
+    async fn gather_blocks(
+        &mut self,
+        chunk: &mut [u8],
+        unit: usize,
+        distance: usize,
+        ranks: usize,
+    ) {
+        let whole =
+            if distance > 1 { halves(chunk, unit, self.rank, distance / 2).0 } else { chunk };
+        let mut blocks = ArrayVec::<_, READERS>::from_iter([whole]);
+        while blocks.len() < ranks {
+            for place in 0..blocks.len() {
+                let (front, back) = halves(std::mem::take(&mut blocks[place]), unit, 0, 1);
+                blocks[place] = front;
+                blocks.push(back);
+            }
+        }
+        let own = self.rank / distance % ranks;
+        let ours = &*std::mem::take(&mut blocks[own]);
+        let (mut sends, mut receives) =
+            (ArrayVec::<_, READERS>::new(), ArrayVec::<_, READERS>::new());
+        for flip in 1..ranks {
+            let (partner, theirs) =
+                (self.rank ^ (flip * distance), std::mem::take(&mut blocks[own ^ flip]));
+            sends.push(self.to(partner, ours));
+            receives.push(self.copy_from(partner, theirs));
+        }
+        self.step(&sends, &mut receives).await;
     }
 
     /// One rank of each host reduces a share, swaps it with the others, and tells its own host.
@@ -142,21 +164,20 @@ impl<X: Exchange> Context<'_, X> {
         hosts: &Hosts,
         buffer: &mut [u8],
         scratch: &mut Scratch,
-    ) -> Result<()> {
+    ) {
         let leaders = hosts.leaders(0);
         for chunk in buffer.chunks_mut(self.share_width() * leaders.len()) {
             let shares = Shares::of(chunk.len(), self.op().unit(), leaders.len());
             let result = self
                 .reduce_by_host(hosts, &leaders, |index| &chunk[shares.range(index)], scratch)
-                .await?;
+                .await;
             if let Some(mut among) = self.among(&leaders) {
-                among.collect_shares(shares, chunk, result, |_| Some(result)).await?;
+                among.collect_shares(shares, chunk, result, |_| Some(result)).await;
             }
             if let Some(mut among) = self.among(hosts.beside(self.rank)) {
-                among.broadcast_flat(0, chunk).await?;
+                among.broadcast_flat(0, chunk).await;
             }
         }
-        Ok(())
     }
 }
 

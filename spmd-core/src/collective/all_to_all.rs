@@ -6,7 +6,6 @@ use bytemuck::Pod;
 
 use super::bundle::{Bundle, elements, unpack};
 use super::context::{Context, Scratch};
-use super::exchange::Exchange;
 use super::parts::{Parts, Slot};
 use super::shares::Shares;
 use crate::error::Result;
@@ -17,13 +16,13 @@ const SHORT: usize = 256;
 /// Up to this many ranks, Bruck's algorithm saves no more than one message.
 const FEW: usize = 4;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     pub(crate) async fn all_to_all_blocks(
         &mut self,
         input: &[u8],
         output: &mut [u8],
         scratch: &mut Scratch,
-    ) -> Result<()> {
+    ) {
         let (size, block) = (self.size, input.len() / self.size);
         let blocks = Shares::blocks(block, size);
         let place = |rank: usize| blocks.range(rank);
@@ -35,25 +34,24 @@ impl<X: Exchange> Context<'_, X> {
         }
         // Whatever has `d` places to go waits where the block from `d` ranks back will end up.
         for d in 0..size {
-            output[place(self.behind(d))].copy_from_slice(&input[place(self.ahead(d))]);
+            spmd_kernels::copy(&mut output[place(self.behind(d))], &input[place(self.ahead(d))]);
         }
         for step in self.doublings() {
             let moving = || (0..size).filter(move |d| d & step != 0);
             let len = moving().count() * block;
             let (ours, theirs) = scratch.bytes(2 * len).split_at_mut(len);
             for (index, d) in moving().enumerate() {
-                ours[place(index)].copy_from_slice(&output[place(self.behind(d))]);
+                spmd_kernels::copy(&mut ours[place(index)], &output[place(self.behind(d))]);
             }
             self.step(
                 &[self.to(self.ahead(step), ours)],
                 &mut [self.copy_from(self.behind(step), theirs)],
             )
-            .await?;
+            .await;
             for (index, d) in moving().enumerate() {
-                output[place(self.behind(d))].copy_from_slice(&theirs[place(index)]);
+                spmd_kernels::copy(&mut output[place(self.behind(d))], &theirs[place(index)]);
             }
         }
-        Ok(())
     }
 
     /// Returns the parts that have not gone into `flat`.
@@ -69,13 +67,13 @@ impl<X: Exchange> Context<'_, X> {
         if size <= FEW && flat.is_none() {
             let mut received = vec![Vec::new(); size];
             let (ours, others) = self.split(&mut received);
-            *ours = elements(parts[own]);
+            *ours = elements(self, parts[own])?;
             self.with_all(
                 |rank| Some(parts[rank]),
                 others,
                 |ranks, rank, vector| Some(ranks.append_from(rank, vector, ranks.any_part())),
             )
-            .await?;
+            .await;
             return Ok(received);
         }
         let bundle = self.route_bundles(parts, size_of::<E>()).await?;
@@ -86,14 +84,16 @@ impl<X: Exchange> Context<'_, X> {
         self.with_all(long, others, |ranks, rank, slot| {
             Some(ranks.append_from(rank, slot, Length::Exactly(part_of(rank).long()?)))
         })
-        .await?;
+        .await;
         Ok(Slot::into_vectors(slots))
     }
 
     /// Entry `d` starts as the part for `d` ranks ahead, and ends as that from `d` ranks back.
     async fn route_bundles(&mut self, parts: &[&[u8]], unit: usize) -> Result<Bundle> {
         let mut bundle = Bundle::new(SHORT);
-        (0..self.size).for_each(|d| bundle.push(parts[self.ahead(d)]));
+        for d in 0..self.size {
+            bundle.push(parts[self.ahead(d)]);
+        }
         for step in self.doublings() {
             let (mut ours, mut count) = (Bundle::new(SHORT), 0);
             for d in (0..self.size).filter(|d| d & step != 0) {

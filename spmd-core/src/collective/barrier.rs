@@ -1,21 +1,12 @@
-//! The dissemination barrier: in step `k`, each rank signals the one `2^k` ahead. After
-//! `⌈log2(size)⌉` steps, each has heard from all, through others or not.
+//! A barrier is an all-reduce of nothing.
 
 use super::context::{Context, Scratch};
-use super::exchange::Exchange;
-use crate::driver::Awaited;
-use crate::error::Result;
+use crate::work::{Gate, suspend};
 
-impl<X: Exchange> Context<'_, X> {
-    pub(crate) async fn barrier(&mut self) -> Result<()> {
-        self.wait_for(Awaited::Receipts).await?;
-        if self.is_crowded().await? {
-            return self.through_hub(&mut [], &mut Scratch::default()).await;
-        }
-        for distance in self.doublings() {
-            let (dest, source) = (self.ahead(distance), self.behind(distance));
-            self.step(&[self.to(dest, &[])], &mut [self.copy_from(source, &mut [])]).await?;
-        }
-        Ok(())
+impl Context<'_> {
+    #[inline]
+    pub(crate) async fn barrier(&mut self, scratch: &mut Scratch) {
+        suspend(|step| step.gate(Gate::Receipts)).await;
+        self.all_reduce_short(&mut [], scratch).await;
     }
 }

@@ -9,11 +9,9 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::context::{Context, Ranks};
-use super::exchange::Exchange;
 use super::parts::{Parts, Slot};
-use crate::driver::Outgoing;
 use crate::error::{Error, Result};
-use crate::proto::{Append, Length};
+use crate::proto::{Append, Length, SendOp};
 
 /// The longest part that rides in a bundle, where each part goes to one rank or to all.
 pub(super) const SHORT_PART: usize = 4 << 10;
@@ -46,18 +44,20 @@ impl Bundle {
     pub(super) fn push(&mut self, part: &[u8]) {
         self.bytes.extend_from_slice(&(part.len() as u64).to_ne_bytes());
         if !self.is_long(part) {
-            self.bytes.extend_from_slice(part);
+            spmd_kernels::append(&mut self.bytes, part);
         }
         self.bounds.push(self.bytes.len());
     }
 
     pub(super) fn push_entry(&mut self, other: &Self, index: usize) {
-        self.bytes.extend_from_slice(other.entries(index..index + 1));
+        spmd_kernels::append(&mut self.bytes, other.entries(index..index + 1));
         self.bounds.push(self.bytes.len());
     }
 
     pub(super) fn append(&mut self, other: &Self) {
-        (0..other.bounds.len() - 1).for_each(|index| self.push_entry(other, index));
+        for index in 0..other.bounds.len() - 1 {
+            self.push_entry(other, index);
+        }
     }
 
     pub(super) fn entries(&self, entries: Range<usize>) -> &[u8] {
@@ -84,7 +84,9 @@ impl Bundle {
             if len <= short as u64 {
                 rest.split_off(..len as usize)?;
             }
-            len.is_multiple_of(unit as u64).then_some(())?;
+            if !len.is_multiple_of(unit as u64) {
+                return None;
+            }
             bounds.push(bytes.len() - rest.len());
         }
         rest.is_empty().then_some(Self { bytes, bounds, short })
@@ -107,17 +109,17 @@ impl Part<'_> {
     }
 }
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     /// Receives `count` parts with elements of `unit` bytes from `source`, while it sends.
     pub(super) async fn swap_bundles(
         &mut self,
-        sends: &[Outgoing<'_>],
+        sends: &[SendOp<'_>],
         (source, count): (usize, usize),
         (unit, short): (usize, usize),
     ) -> Result<Bundle> {
         let (mut bytes, most) =
             (Vec::<u8>::new(), Length::AtMost((count * (LENGTH + short)) as u64));
-        self.step(sends, &mut [self.append_from(source, &mut bytes, most)]).await?;
+        self.step(sends, &mut [self.append_from(source, &mut bytes, most)]).await;
         let bundle = Bundle::parse(bytes, count, unit, short);
         bundle.ok_or_else(|| Error::protocol(self.member(source), "a malformed bundle of parts"))
     }
@@ -135,14 +137,14 @@ pub(super) fn unpack<'a, 'p, E: Pod>(
     let mut slots = Slot::all((0..ranks.size).map(|rank| part_of(rank).len()), flat);
     for (rank, slot) in slots.iter_mut().enumerate() {
         if let Part::Short(bytes) = part_of(rank) {
-            slot.append(bytes, 0);
+            slot.append(bytes, 0).map_err(|_| ranks.out_of_memory(bytes.len() as u64))?;
         }
     }
     Ok(slots)
 }
 
-pub(super) fn elements<E: Pod>(bytes: &[u8]) -> Vec<E> {
+pub(super) fn elements<E: Pod>(ranks: &Ranks<'_>, bytes: &[u8]) -> Result<Vec<E>> {
     let mut elements = Vec::new();
-    Append::append(&mut elements, bytes, 0);
-    elements
+    Append::append(&mut elements, bytes, 0).map_err(|_| ranks.out_of_memory(bytes.len() as u64))?;
+    Ok(elements)
 }

@@ -4,13 +4,11 @@
 use bytemuck::Pod;
 
 use super::context::{Context, Scratch};
-use super::exchange::Exchange;
 use super::parts::Slot;
-use crate::error::Result;
 use crate::hosts::Hosts;
 use crate::proto::Length;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     /// Fills the slots of the ranks for which `len` is given. Each sends its part to one delegate on
     /// every other host. Then the ranks of a host pass each other the parts that they hold.
     pub(super) async fn all_gather_by_host<E: Pod>(
@@ -18,7 +16,7 @@ impl<X: Exchange> Context<'_, X> {
         hosts: &Hosts,
         slots: &mut [Slot<'_, E>],
         len: impl Fn(usize) -> Option<u64>,
-    ) -> Result<()> {
+    ) {
         let (rank, local) = (self.rank, hosts.beside(self.rank));
         let is_remote = |peer: usize| hosts.host_of(peer) != hosts.host_of(rank);
         let (own, others) = self.split(slots);
@@ -28,14 +26,14 @@ impl<X: Exchange> Context<'_, X> {
             let len = len(source).filter(|_| hosts.delegate(source, rank) == rank)?;
             Some(ranks.append_from(source, slot, Length::Exactly(len)))
         })
-        .await?;
+        .await;
 
         let mut held = vec![Vec::new(); local.len()];
         for owner in (0..self.size).filter(|&owner| len(owner).is_some()) {
             held[hosts.place_of(hosts.delegate(owner, rank))].push(owner);
         }
         let mut slots = Vec::from_iter(slots.iter_mut().map(Some));
-        let Some(mut among) = self.among(local) else { return Ok(()) };
+        let Some(mut among) = self.among(local) else { return };
         for turn in 0..held.iter().map(Vec::len).max().unwrap_or(0) {
             let take =
                 |owners: &Vec<usize>| len(*owners.get(turn)?).zip(slots[owners[turn]].take());
@@ -52,9 +50,8 @@ impl<X: Exchange> Context<'_, X> {
                         })
                     },
                 )
-                .await?;
+                .await;
         }
-        Ok(())
     }
 
     /// Gives `owners[i]` the reduction of every rank's `share(i)`, and the other ranks nothing.
@@ -67,7 +64,7 @@ impl<X: Exchange> Context<'_, X> {
         owners: &[usize],
         share: impl Fn(usize) -> &'a [u8],
         scratch: &'s mut Scratch,
-    ) -> Result<&'s [u8]> {
+    ) -> &'s [u8] {
         let (rank, subtrees) = (self.rank, hosts.subtrees());
         let (mut places, mut total) = (vec![None; self.size], 0);
         for (index, &owner) in owners.iter().enumerate() {
@@ -78,12 +75,15 @@ impl<X: Exchange> Context<'_, X> {
         let (partial, table) =
             scratch.bytes(total + subtrees.len() * width.unwrap_or(0)).split_at_mut(total);
         for (index, &owner) in owners.iter().enumerate() {
-            partial[places[owner].clone().unwrap_or_default()].copy_from_slice(share(index));
+            spmd_kernels::copy(
+                &mut partial[places[owner].clone().unwrap_or_default()],
+                share(index),
+            );
         }
         let subtree =
             Vec::from_iter(subtrees[subtrees.partition_point(|tree| tree.end <= rank)].clone());
         if let Some(mut among) = self.among(&subtree) {
-            among.climb(0, partial, None).await?;
+            among.climb(0, partial, None).await;
         }
 
         let result =
@@ -94,17 +94,17 @@ impl<X: Exchange> Context<'_, X> {
         }
         let (own, others) = self.split(&mut rows);
         if let (Some(row), Some(result)) = (own, result(rank)) {
-            row.copy_from_slice(result);
+            spmd_kernels::copy(row, result);
         }
         self.with_all(result, others, |ranks, source, row| {
             Some(ranks.copy_from(source, row.take()?))
         })
-        .await?;
-        let Some(width) = width else { return Ok(&[]) };
-        self.fold_rows(table, |first| {
+        .await;
+        let Some(width) = width else { return &[] };
+        self.fold_rows(self.size, table, |first| {
             let index = subtrees.binary_search_by_key(&first, |tree| tree.start).ok()?;
             Some(index * width..(index + 1) * width)
         });
-        Ok(&table[..width])
+        &table[..width]
     }
 }

@@ -4,19 +4,40 @@ use std::fmt::Display;
 use std::ops::Deref;
 
 use arrayvec::ArrayVec;
-use bytemuck::Pod;
 
-use super::exchange::Exchange;
-use crate::driver::{Awaited, BATCH, Incoming, Outgoing, Target};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::hosts::Hosts;
 use crate::placement::Placement;
-use crate::proto::{Append, Call, Combine, Length, Side};
+use crate::proto::{Append, Call, Combine, Length, RecvOp, SendOp, Side, Sink};
+use crate::wire::MAX_RANKS;
+use crate::work::{Gate, suspend};
 
-pub(crate) struct Context<'a, X> {
-    exchange: &'a mut X,
+/// The most messages that a step sends, and receives: as many as a binomial tree has children.
+/// It keeps the work of a poll independent of the number of ranks.
+pub(super) const BATCH: usize = MAX_RANKS.ilog2() as usize;
+
+/// How many ranks read one copy of a payload in shared memory. Their sender tells them one by one.
+pub(super) const READERS: usize = 8;
+
+pub(crate) struct Context<'a> {
     ranks: Ranks<'a>,
+    op: &'a mut dyn Combine,
+}
+
+/// A message that a step is to receive, from a rank of the whole world.
+pub(super) struct Incoming<'b> {
+    source: usize,
+    target: Target<'b>,
+    length: Length,
+}
+
+enum Target<'b> {
+    Copy(&'b mut [u8]),
+    /// Combined into the buffer by the call's operator, with the message on that side. A step has
+    /// at most one of these.
+    Fold(&'b mut [u8], Side),
+    Append(&'b mut dyn Append),
 }
 
 /// The ranks that an algorithm runs among: a group, or some of its ranks.
@@ -47,7 +68,7 @@ impl Scratch {
     }
 }
 
-impl<'a, X> Deref for Context<'a, X> {
+impl<'a> Deref for Context<'a> {
     type Target = Ranks<'a>;
 
     #[inline]
@@ -56,83 +77,93 @@ impl<'a, X> Deref for Context<'a, X> {
     }
 }
 
-impl<'a, X: Exchange> Context<'a, X> {
+impl<'a> Context<'a> {
     #[inline]
     pub(crate) fn new(
-        exchange: &'a mut X,
-        (call, group): (&'a Call, &'a Group),
+        call: &'a Call,
+        group: &'a Group,
+        op: &'a mut dyn Combine,
         max_message: u64,
     ) -> Self {
         let (rank, size) = (group.rank(), group.size());
-        Self { exchange, ranks: Ranks { call, group, subset: &[], rank, size, max_message } }
+        Self { ranks: Ranks { call, group, subset: &[], rank, size, max_message }, op }
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> &'a Group {
+        self.ranks.group
     }
 
     /// The same call among these ranks of the group, if this rank is one of them.
-    pub(super) fn among<'b>(&'b mut self, subset: &'b [usize]) -> Option<Context<'b, X>> {
+    pub(super) fn among<'b>(&'b mut self, subset: &'b [usize]) -> Option<Context<'b>> {
         let rank = subset.iter().position(|&rank| rank == self.group.rank())?;
         Some(Context {
             ranks: Ranks { subset, rank, size: subset.len(), ..self.ranks },
-            exchange: self.exchange,
+            op: self.op,
         })
     }
 
     /// The group's hosts, if an algorithm can gain by them.
-    #[inline]
-    pub(super) async fn hosts(&mut self) -> Result<Option<&'a Hosts>> {
-        if self.lacks_placement() {
-            self.wait_for(Awaited::Places).await?;
+    #[inline(always)]
+    pub(super) async fn hosts(&self) -> Option<&'a Hosts> {
+        // Two ranks have nothing to gain by it.
+        if self.size > 2 && self.group.placement().get().is_none() {
+            suspend(|step| step.gate(Gate::Places)).await;
         }
-        Ok(self.ranks.group.placement().get().and_then(Placement::hosts))
-    }
-
-    /// It repeats the wait of `hosts`, because one more level of `async` slows short collectives.
-    #[inline]
-    pub(super) async fn is_crowded(&mut self) -> Result<bool> {
-        if self.lacks_placement() {
-            self.wait_for(Awaited::Places).await?;
-        }
-        Ok(matches!(self.group.placement().get(), Some(Placement::Crowded)))
-    }
-
-    /// Two ranks have nothing to gain by it.
-    #[inline]
-    fn lacks_placement(&self) -> bool {
-        self.size > 2 && self.group.placement().get().is_none()
+        self.ranks.group.placement().get().and_then(Placement::hosts)
     }
 
     #[inline]
     pub(super) fn op(&mut self) -> &mut dyn Combine {
-        self.exchange.op()
+        self.op
     }
 
-    #[inline]
-    pub(super) async fn wait_for(&mut self, awaited: Awaited) -> Result<()> {
-        self.exchange.wait_for((self.ranks.call, self.ranks.group), awaited).await
+    /// Moves all these messages at once: at most one to and one from each rank, and [`BATCH`] each way.
+    #[inline(always)]
+    pub(super) fn step<'s>(
+        &'s mut self,
+        sends: &'s [SendOp<'s>],
+        receives: &'s mut [Incoming<'_>],
+    ) -> impl Future<Output = ()> {
+        let mut op: Option<&'s mut dyn Combine> = Some(&mut *self.op);
+        suspend(
+            #[inline(always)]
+            move |step| {
+                for send in sends {
+                    step.send(send.clone());
+                }
+                for Incoming { source, target, length } in receives {
+                    let (unit, sink) = match target {
+                        Target::Copy(buffer) => (1, Sink::Copy(buffer)),
+                        Target::Fold(buffer, side) => {
+                            let op = op.take().expect("a step folds one message");
+                            (op.unit(), Sink::Fold(buffer, op, *side))
+                        }
+                        Target::Append(vector) => (vector.unit(), Sink::Append(&mut **vector)),
+                    };
+                    step.receive(RecvOp::new(Some(*source), sink, *length, unit));
+                }
+            },
+        )
     }
 
     #[inline(always)]
-    pub(super) fn step<A: Append>(
-        &mut self,
-        sends: &[Outgoing<'_>],
-        recvs: &mut [Incoming<'_, A>],
-    ) -> impl Future<Output = Result<()>> {
-        self.exchange.step((self.ranks.call, self.ranks.group), sends, recvs)
-    }
-
-    #[inline(always)]
-    pub(super) fn send(&mut self, messages: &[Outgoing<'_>]) -> impl Future<Output = Result<()>> {
-        self.step::<Vec<u8>>(messages, &mut [])
+    pub(super) fn send<'s>(&'s mut self, messages: &'s [SendOp<'s>]) -> impl Future<Output = ()> {
+        suspend(
+            #[inline(always)]
+            move |step| messages.iter().for_each(|send| step.send(send.clone())),
+        )
     }
 
     /// Sends `part(rank)` to every other rank that has one, and receives into `places`, which go
     /// round the ring from the next rank. So each rank starts with its neighbours, and none is
     /// everybody's first.
-    pub(super) async fn with_all<'s, 'r, P, A: Append + 'r>(
+    pub(super) async fn with_all<'s, 'r, P>(
         &mut self,
         part: impl Fn(usize) -> Option<&'s [u8]>,
         mut places: impl Iterator<Item = P>,
-        receive: impl Fn(&Ranks<'_>, usize, P) -> Option<Incoming<'r, A>>,
-    ) -> Result<()> {
+        receive: impl Fn(&Ranks<'_>, usize, P) -> Option<Incoming<'r>>,
+    ) {
         for first in (1..self.size).step_by(BATCH) {
             let (mut sends, mut recvs) = (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
             for distance in first..self.size.min(first + BATCH) {
@@ -140,9 +171,8 @@ impl<'a, X: Exchange> Context<'a, X> {
                 sends.extend(part(dest).map(|bytes| self.to(dest, bytes)));
                 recvs.extend(places.next().and_then(|place| receive(self, source, place)));
             }
-            self.step(&sends, &mut recvs).await?;
+            self.step(&sends, &mut recvs).await;
         }
-        Ok(())
     }
 }
 
@@ -153,10 +183,16 @@ impl Ranks<'_> {
         self.group.member(self.subset.get(rank).copied().unwrap_or(rank))
     }
 
-    /// This rank of the whole world, and its call.
-    #[cfg(feature = "serde")]
-    pub(crate) fn call(&self) -> (usize, &Call) {
-        (self.member(self.rank), self.call)
+    /// Whether these ranks share memory, where a payload for several is copied once or not at all.
+    /// [`hosts`](Context::hosts) must have been awaited.
+    #[inline]
+    pub(super) fn share_memory(&self) -> bool {
+        self.size > 2 && self.group.placement().get().is_some_and(|it| it.share_memory(self.subset))
+    }
+
+    /// Whether the whole group takes turns on a few cores. [`hosts`](Context::hosts) must have been awaited.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.size > 2 && self.group.placement().get().is_some_and(Placement::is_crowded)
     }
 
     /// An error in the call's own arguments.
@@ -164,12 +200,8 @@ impl Ranks<'_> {
         self.call.invalid(self.member(self.rank), problem)
     }
 
-    /// The bytes of the buffer whose length the call has announced.
-    pub(crate) fn whole<'b, E: Pod>(&self, buffer: &'b mut [E]) -> Result<&'b mut [u8]> {
-        match buffer.len() as u64 == self.call.signature.count {
-            true => Ok(bytemuck::cast_slice_mut(buffer)),
-            false => Err(self.call.changed_buffer(self.member(self.rank))),
-        }
+    pub(super) fn out_of_memory(&self, bytes: u64) -> Error {
+        self.call.out_of_memory(self.member(self.rank), bytes)
     }
 
     #[inline]
@@ -181,6 +213,14 @@ impl Ranks<'_> {
         Err(self.invalid(format_args!(
             "the {which} has {len} elements; it must be {size} blocks of {block}"
         )))
+    }
+
+    pub(super) fn check_rank(&self, role: &str, rank: usize) -> Result<()> {
+        if rank < self.size {
+            return Ok(());
+        }
+        let last = self.size - 1;
+        Err(self.invalid(format_args!("{role} {rank} is out of range: the ranks are 0 to {last}")))
     }
 
     pub(super) fn check_parts(&self, parts: usize) -> Result<()> {
@@ -222,6 +262,11 @@ impl Ranks<'_> {
         self.ahead(self.size - distance)
     }
 
+    /// How many places round the ring it is from one rank to another.
+    pub(super) fn distance(&self, from: usize, to: usize) -> usize {
+        if to >= from { to - from } else { to + self.size - from }
+    }
+
     /// 1, 2, 4 and so on, below the size.
     #[inline]
     pub(super) fn doublings(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
@@ -229,30 +274,34 @@ impl Ranks<'_> {
     }
 
     #[inline]
-    pub(super) fn to<'b>(&self, rank: usize, bytes: &'b [u8]) -> Outgoing<'b> {
-        Outgoing::new(self.member(rank), bytes)
+    pub(super) fn to<'b>(&self, rank: usize, bytes: &'b [u8]) -> SendOp<'b> {
+        SendOp::new(self.member(rank), bytes)
     }
 
     #[inline]
     pub(super) fn copy_from<'b>(&self, rank: usize, buffer: &'b mut [u8]) -> Incoming<'b> {
         let length = Length::Exactly(buffer.len() as u64);
-        Incoming::new(self.member(rank), Target::Copy(buffer), length)
+        Incoming { source: self.member(rank), target: Target::Copy(buffer), length }
     }
 
     /// Combines what `rank` sends into `buffer`, with the lower rank's on the left.
     #[inline]
     pub(super) fn fold_from<'b>(&self, rank: usize, buffer: &'b mut [u8]) -> Incoming<'b> {
         let length = Length::Exactly(buffer.len() as u64);
-        Incoming::new(self.member(rank), Target::Fold(buffer, self.side_of(rank)), length)
+        Incoming {
+            source: self.member(rank),
+            target: Target::Fold(buffer, self.side_of(rank)),
+            length,
+        }
     }
 
-    pub(super) fn append_from<'b, A: Append>(
+    pub(super) fn append_from<'b>(
         &self,
         rank: usize,
-        to: &'b mut A,
+        to: &'b mut dyn Append,
         length: Length,
-    ) -> Incoming<'b, A> {
-        Incoming::new(self.member(rank), Target::Append(to), length)
+    ) -> Incoming<'b> {
+        Incoming { source: self.member(rank), target: Target::Append(to), length }
     }
 
     #[inline]

@@ -6,9 +6,7 @@
 use std::ops::Range;
 
 use super::context::{Context, Scratch};
-use super::exchange::Exchange;
 use super::shares::Shares;
-use crate::error::Result;
 use crate::proto::Side;
 use crate::wire::{SEGMENT, WINDOW};
 
@@ -18,7 +16,7 @@ pub(super) const SHORT: usize = 16 << 10;
 pub(super) const TABLE: usize = 2 << 20;
 const NARROWEST: usize = 4 << 10;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     /// Whether a reduction should take few steps. With many ranks, the direct form needs a longer
     /// buffer to be worth its message to every peer.
     #[inline]
@@ -36,14 +34,14 @@ impl<X: Exchange> Context<'_, X> {
         &mut self,
         share: impl Fn(usize) -> &'a [u8],
         scratch: &'s mut Scratch,
-    ) -> Result<&'s mut [u8]> {
+    ) -> &'s mut [u8] {
         let own = share(self.rank);
         let table = scratch.bytes(own.len() * self.size);
         self.collect_shares(Shares::blocks(own.len(), self.size), table, own, |rank| {
             Some(share(rank))
         })
-        .await?;
-        Ok(table)
+        .await;
+        table
     }
 
     /// Sends every rank its `share`, and returns the reduction of this rank's.
@@ -51,27 +49,33 @@ impl<X: Exchange> Context<'_, X> {
         &mut self,
         share: impl Fn(usize) -> &'a [u8],
         scratch: &'s mut Scratch,
-    ) -> Result<&'s [u8]> {
-        let table = self.transpose(share, scratch).await?;
+    ) -> &'s [u8] {
+        let table = self.transpose(share, scratch).await;
         let width = table.len() / self.size;
-        self.fold_rows(table, |rank| Some(rank * width..(rank + 1) * width));
-        Ok(&table[..width])
+        self.fold_rows(self.size, table, |rank| Some(rank * width..(rank + 1) * width));
+        &table[..width]
     }
 
-    /// Combines the rows of a table into its first, by the reduction tree. `row` gives the place of
-    /// the row whose subtree starts at a rank, if there is one.
+    /// Combines the rows of a table into its first, by the reduction tree of that many `ranks`. `row`
+    /// gives the place of the row whose subtree starts at a rank, if there is one.
+    #[inline]
     pub(super) fn fold_rows(
         &mut self,
+        ranks: usize,
         table: &mut [u8],
         row: impl Fn(usize) -> Option<Range<usize>>,
     ) {
-        for half in self.doublings() {
-            for first in (0..self.size - half).step_by(2 * half) {
+        let mut half = 1;
+        while half < ranks {
+            let mut first = 0;
+            while first + half < ranks {
                 if let (Some(left), Some(right)) = (row(first), row(first + half)) {
                     let [left, right] = table.get_disjoint_mut([left, right]).expect("two rows");
                     self.op().combine(left, right, Side::Right);
                 }
+                first += 2 * half;
             }
+            half *= 2;
         }
     }
 
@@ -82,9 +86,9 @@ impl<X: Exchange> Context<'_, X> {
         buffer: &mut [u8],
         own: &[u8],
         reply: impl Fn(usize) -> Option<&'s [u8]>,
-    ) -> Result<()> {
+    ) {
         let (place, others) = shares.split(buffer, self.rank);
-        place.copy_from_slice(own);
+        spmd_kernels::copy(place, own);
         self.with_all(reply, others, |ranks, rank, place| Some(ranks.copy_from(rank, place))).await
     }
 }

@@ -5,12 +5,11 @@ use bytemuck::Pod;
 use super::binomial::Binomial;
 use super::bundle::{Bundle, SHORT_PART, unpack};
 use super::context::Context;
-use super::exchange::Exchange;
 use super::parts::{Parts, Slot};
 use crate::error::Result;
 use crate::proto::Length;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     /// The root gets the parts that have not gone into `flat`.
     pub(crate) async fn gather<E: Pod>(
         &mut self,
@@ -27,9 +26,9 @@ impl<X: Exchange> Context<'_, X> {
             bundle.append(&self.swap_bundles(&[], subtree, (size_of::<E>(), SHORT_PART)).await?);
         }
         if let Some(parent) = tree.parent() {
-            self.send(&[self.to(parent, bundle.all())]).await?;
+            self.send(&[self.to(parent, bundle.all())]).await;
             if bundle.is_long(own) {
-                self.send(&[self.to(root, own)]).await?;
+                self.send(&[self.to(root, own)]).await;
             }
             return Ok(None);
         }
@@ -43,7 +42,7 @@ impl<X: Exchange> Context<'_, X> {
                 Some(ranks.append_from(rank, slot, Length::Exactly(part_of(rank).long()?)))
             },
         )
-        .await?;
+        .await;
         Ok(Some(Slot::into_vectors(slots)))
     }
 }

@@ -1,4 +1,4 @@
-//! A barrier or a short all-reduce among ranks that take turns on a few cores.
+//! A barrier or an all-reduce of no great length, among ranks that take turns on a few cores.
 //!
 //! Their time goes on switching between ranks, and in recursive doubling each needs a turn at almost
 //! every level. Here all send to rank 0, which combines by the reduction tree and answers. So a rank
@@ -7,36 +7,32 @@
 use std::iter;
 
 use super::context::{Context, Scratch};
-use super::direct::{SHORT, TABLE};
-use super::exchange::Exchange;
+use super::direct::TABLE;
 use super::shares::Shares;
-use crate::driver::Incoming;
-use crate::error::Result;
 
-impl<X: Exchange> Context<'_, X> {
+/// Up to here, the turns that a hub saves were worth more than sharing the work, on every backend.
+const LONGEST: usize = 64 << 10;
+
+impl Context<'_> {
     /// Whether every rank's buffer of that length can go to one of them.
     #[inline]
     pub(super) fn fits_hub(&self, len: usize) -> bool {
-        len <= SHORT && len * self.size <= TABLE
+        len <= LONGEST && len * self.size <= TABLE
     }
 
     /// With an empty buffer, this is a barrier.
-    pub(super) async fn through_hub(
-        &mut self,
-        buffer: &mut [u8],
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    pub(super) async fn through_hub(&mut self, buffer: &mut [u8], scratch: &mut Scratch) {
         if self.rank != 0 {
-            self.send(&[self.to(0, buffer).never_lent()]).await?;
+            self.send(&[self.to(0, buffer).never_lent()]).await;
             return self.step(&[], &mut [self.copy_from(0, buffer)]).await;
         }
         let width = buffer.len();
         let table = scratch.bytes(width * self.size);
-        self.collect_shares(Shares::blocks(width, self.size), table, buffer, |_| None).await?;
+        self.collect_shares(Shares::blocks(width, self.size), table, buffer, |_| None).await;
         if width > 0 {
-            self.fold_rows(table, |rank| Some(rank * width..(rank + 1) * width));
-            buffer.copy_from_slice(&table[..width]);
+            self.fold_rows(self.size, table, |rank| Some(rank * width..(rank + 1) * width));
+            spmd_kernels::copy(buffer, &table[..width]);
         }
-        self.with_all(|_| Some(buffer), iter::empty(), |_, _, ()| None::<Incoming<'_>>).await
+        self.with_all(|_| Some(buffer), iter::empty(), |_, _, ()| None).await
     }
 }

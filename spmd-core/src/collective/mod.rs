@@ -4,8 +4,11 @@
 //! rank finishes one step before it starts the next, and two partners meet in the same order, so
 //! the earliest unfinished step can always finish.
 //!
-//! Each is written once, as an `async fn` over an [`Exchange`]. In a blocking call the exchange
-//! waits in every step, so the future finishes in one poll. For a request it returns `Pending`.
+//! A send may wait for its receive, however short it is, because another group can fill the window.
+//!
+//! Each is an `async fn` that only yields its next step. The endpoint moves the messages, and resumes
+//! it once they have, for a blocking call and a request alike. If the world fails it is dropped
+//! instead, so a step has no result.
 
 mod all_gather;
 mod all_reduce;
@@ -21,18 +24,20 @@ mod exact_sum;
 mod exchange;
 mod gather;
 mod hub;
+mod mean;
+mod neighbors;
 mod parts;
 mod reduce;
 mod scan;
 mod scatter;
 mod shares;
+mod short;
 
-#[cfg(feature = "serde")]
-pub(crate) use context::Ranks;
 pub(crate) use context::{Context, Scratch};
 pub(crate) use exact_sum::ExactSum;
-pub(crate) use exchange::{Blocking, Exchange, finish_now};
+pub(crate) use mean::Precision;
 pub use parts::Parts;
 pub(crate) use reduce::Blocks;
 pub(crate) use scan::Prefix;
 pub(crate) use shares::Shares;
+pub(crate) use short::Rows;

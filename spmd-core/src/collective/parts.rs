@@ -1,10 +1,12 @@
 //! Where parts of unequal length end up: in a vector each, or in one flat buffer.
 
+use std::collections::TryReserveError;
 use std::fmt;
 use std::ops::Index;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use super::context::Ranks;
 use crate::error::Result;
 use crate::proto::Append;
 
@@ -55,21 +57,27 @@ impl<E> Parts<E> {
 }
 
 impl<E: Pod> Parts<E> {
-    /// Ends a call. It takes the parts that have arrived in vectors of their own, if they have not
-    /// arrived in place. With no parts, or an error, it is left empty.
-    pub(crate) fn adopt(&mut self, outcome: Result<Option<Vec<Vec<E>>>>) -> Result<()> {
-        if !matches!(&outcome, Ok(Some(vectors)) if vectors.is_empty()) {
-            self.flat.clear();
-            self.ends.clear();
+    /// Takes the parts that have arrived in vectors of their own, if they have not arrived in place.
+    /// With `None`, it is left empty.
+    pub(crate) fn adopt(&mut self, ranks: &Ranks<'_>, vectors: Option<Vec<Vec<E>>>) -> Result<()> {
+        if vectors.as_ref().is_none_or(|vectors| !vectors.is_empty()) {
+            self.clear();
         }
-        let vectors = outcome?.unwrap_or_default();
+        let vectors = vectors.unwrap_or_default();
+        let total = vectors.iter().map(Vec::len).sum::<usize>();
         // Room to spare, so that totals which vary from call to call seldom come this way again.
-        self.flat.reserve(vectors.iter().map(Vec::len).sum::<usize>() / 8 * 9);
+        let reserved = self.flat.try_reserve(total + total / 8);
+        reserved.map_err(|_| ranks.out_of_memory((total * size_of::<E>()) as u64))?;
         for vector in vectors {
-            self.flat.extend(vector);
+            spmd_kernels::append(&mut self.flat, bytemuck::cast_slice(&vector));
             self.ends.push(self.flat.len());
         }
         Ok(())
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.flat.clear();
+        self.ends.clear();
     }
 
     /// Places for parts of these lengths in bytes. `None` if the buffer would have to grow, which
@@ -144,11 +152,12 @@ impl<E: Pod> Append for Slot<'_, E> {
         size_of::<E>()
     }
 
-    fn append(&mut self, elements: &[u8], expected: u64) {
+    fn append(&mut self, elements: &[u8], expected: u64) -> Result<(), TryReserveError> {
         match self {
             Self::Place(room, filled) => {
-                room[*filled..][..elements.len()].copy_from_slice(elements);
+                spmd_kernels::copy(&mut room[*filled..][..elements.len()], elements);
                 *filled += elements.len();
+                Ok(())
             }
             Self::Vector(vector) => Append::append(vector, elements, expected),
         }

@@ -5,9 +5,7 @@
 //! reduce-scatter is an all-reduce. Long ones go by the direct reduce-scatter.
 
 use super::context::{Context, Scratch};
-use super::exchange::Exchange;
 use super::shares::Shares;
-use crate::error::Result;
 
 /// The buffers of a reduce-scatter.
 pub(crate) enum Blocks<'a> {
@@ -16,26 +14,21 @@ pub(crate) enum Blocks<'a> {
     InPlace(&'a mut [u8]),
 }
 
-impl<X: Exchange> Context<'_, X> {
-    pub(crate) async fn reduce(
-        &mut self,
-        root: usize,
-        buffer: &mut [u8],
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+impl Context<'_> {
+    pub(crate) async fn reduce(&mut self, root: usize, buffer: &mut [u8], scratch: &mut Scratch) {
         // Two ranks' tree is a single message, at any length.
         if self.is_short(buffer.len()) || self.size <= 2 {
             // Only the root may change its buffer.
             let scratch = Some(scratch).filter(|_| self.rank != root);
             return self.climb(root, buffer, scratch).await;
         }
-        let Some(hosts) = self.hosts().await? else {
+        let Some(hosts) = self.hosts().await else {
             for chunk in buffer.chunks_mut(self.share_width() * self.size) {
                 let shares = Shares::of(chunk.len(), self.op().unit(), self.size);
-                let result = self.reduce_share(|rank| &chunk[shares.range(rank)], scratch).await?;
-                self.gather_shares(root, shares, chunk, result).await?;
+                let result = self.reduce_share(|rank| &chunk[shares.range(rank)], scratch).await;
+                self.gather_shares(root, shares, chunk, result).await;
             }
-            return Ok(());
+            return;
         };
         // Among many hosts, the root's link would be the bottleneck if all sent to it.
         let owners = if hosts.all().len() == 2 { vec![root] } else { hosts.leaders(root) };
@@ -44,19 +37,14 @@ impl<X: Exchange> Context<'_, X> {
             let shares = Shares::of(chunk.len(), self.op().unit(), owners.len());
             let result = self
                 .reduce_by_host(hosts, &owners, |index| &chunk[shares.range(index)], scratch)
-                .await?;
+                .await;
             if let Some(mut among) = self.among(&owners) {
-                among.gather_shares(root, shares, chunk, result).await?;
+                among.gather_shares(root, shares, chunk, result).await;
             }
         }
-        Ok(())
     }
 
-    pub(crate) async fn reduce_scatter(
-        &mut self,
-        mut blocks: Blocks<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    pub(crate) async fn reduce_scatter(&mut self, mut blocks: Blocks<'_>, scratch: &mut Scratch) {
         let (rank, len) = (self.rank, blocks.input().len());
         let shares = Shares::of(len, self.op().unit(), self.size);
         if self.size == 2 {
@@ -68,14 +56,14 @@ impl<X: Exchange> Context<'_, X> {
         if self.is_short(len) {
             let (all, spare) = scratch.bytes(2 * len).split_at_mut(len);
             let Blocks::Apart(input, output) = blocks else {
-                return self.recursive_doubling(blocks.output(0), spare).await;
+                return self.recursive_doubling(1, blocks.output(0), spare).await;
             };
-            all.copy_from_slice(input);
-            self.recursive_doubling(all, spare).await?;
-            output.copy_from_slice(&all[shares.range(rank)]);
-            return Ok(());
+            spmd_kernels::copy(all, input);
+            self.recursive_doubling(1, all, spare).await;
+            spmd_kernels::copy(output, &all[shares.range(rank)]);
+            return;
         }
-        let by_host = self.hosts().await?.map(|hosts| (hosts, Vec::from_iter(0..self.size)));
+        let by_host = self.hosts().await.map(|hosts| (hosts, Vec::from_iter(0..self.size)));
         let width = self.share_width();
         for start in (0..shares.range(0).len()).step_by(width) {
             let piece = |rank: usize| {
@@ -83,15 +71,14 @@ impl<X: Exchange> Context<'_, X> {
                 &share[start.min(share.len())..share.len().min(start + width)]
             };
             let result = match &by_host {
-                Some((hosts, all)) => self.reduce_by_host(hosts, all, piece, scratch).await?,
-                None => self.reduce_share(piece, scratch).await?,
+                Some((hosts, all)) => self.reduce_by_host(hosts, all, piece, scratch).await,
+                None => self.reduce_share(piece, scratch).await,
             };
             if !result.is_empty() {
-                blocks.output(shares.range(rank).start)[start..][..result.len()]
-                    .copy_from_slice(result);
+                let output = blocks.output(shares.range(rank).start);
+                spmd_kernels::copy(&mut output[start..][..result.len()], result);
             }
         }
-        Ok(())
     }
 
     /// Reduces to the root along the tree. With `scratch`, the buffer is copied there once this rank
@@ -101,7 +88,7 @@ impl<X: Exchange> Context<'_, X> {
         root: usize,
         buffer: &mut [u8],
         mut scratch: Option<&mut Scratch>,
-    ) -> Result<()> {
+    ) {
         let holder = |first: usize, len: usize| {
             if (first..first + len).contains(&root) { root } else { first }
         };
@@ -117,21 +104,14 @@ impl<X: Exchange> Context<'_, X> {
             }
             if let Some(scratch) = scratch.take() {
                 let copy = scratch.bytes(partial.len());
-                copy.copy_from_slice(partial);
+                spmd_kernels::copy(copy, partial);
                 partial = copy;
             }
-            self.step(&[], &mut [self.fold_from(partner, partial)]).await?;
+            self.step(&[], &mut [self.fold_from(partner, partial)]).await;
         }
-        Ok(())
     }
 
-    async fn gather_shares(
-        &mut self,
-        root: usize,
-        shares: Shares,
-        chunk: &mut [u8],
-        own: &[u8],
-    ) -> Result<()> {
+    async fn gather_shares(&mut self, root: usize, shares: Shares, chunk: &mut [u8], own: &[u8]) {
         match self.rank == root {
             true => self.collect_shares(shares, chunk, own, |_| None).await,
             false => self.send(&[self.to(root, own)]).await,
@@ -160,7 +140,7 @@ impl Blocks<'_> {
         let (ours, theirs) = (shares.range(rank), shares.range(1 - rank));
         match self {
             Self::Apart(input, output) => {
-                output.copy_from_slice(&input[ours]);
+                spmd_kernels::copy(output, &input[ours]);
                 (output, &input[theirs])
             }
             Self::InPlace(buffer) => {

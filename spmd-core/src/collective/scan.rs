@@ -6,9 +6,7 @@
 //! prefixes of one share, and sends them back.
 
 use super::context::{Context, Scratch};
-use super::exchange::Exchange;
 use super::shares::Shares;
-use crate::error::Result;
 use crate::proto::Side;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,13 +16,8 @@ pub(crate) enum Prefix {
     Exclusive,
 }
 
-impl<X: Exchange> Context<'_, X> {
-    pub(crate) async fn scan(
-        &mut self,
-        prefix: Prefix,
-        buffer: &mut [u8],
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+impl Context<'_> {
+    pub(crate) async fn scan(&mut self, prefix: Prefix, buffer: &mut [u8], scratch: &mut Scratch) {
         if self.is_short(buffer.len()) {
             return self.scan_by_doubling(prefix, buffer, scratch).await;
         }
@@ -32,7 +25,7 @@ impl<X: Exchange> Context<'_, X> {
         let shift = usize::from(prefix == Prefix::Exclusive);
         for chunk in buffer.chunks_mut(self.share_width() * self.size) {
             let shares = Shares::of(chunk.len(), self.op().unit(), self.size);
-            let table = self.transpose(|rank| &chunk[shares.range(rank)], scratch).await?;
+            let table = self.transpose(|rank| &chunk[shares.range(rank)], scratch).await;
             let width = table.len() / self.size;
             for half in self.doublings() {
                 for rank in (0..self.size - shift).filter(|rank| rank & half != 0) {
@@ -46,19 +39,13 @@ impl<X: Exchange> Context<'_, X> {
                 }
             }
             let row = |rank: usize| &table[rank.saturating_sub(shift) * width..][..width];
-            self.collect_shares(shares, chunk, row(self.rank), |rank| Some(row(rank))).await?;
+            self.collect_shares(shares, chunk, row(self.rank), |rank| Some(row(rank))).await;
         }
-        Ok(())
     }
 
-    async fn scan_by_doubling(
-        &mut self,
-        prefix: Prefix,
-        buffer: &mut [u8],
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    async fn scan_by_doubling(&mut self, prefix: Prefix, buffer: &mut [u8], scratch: &mut Scratch) {
         let (total, theirs) = scratch.bytes(2 * buffer.len()).split_at_mut(buffer.len());
-        total.copy_from_slice(buffer);
+        spmd_kernels::copy(total, buffer);
         let mut empty = prefix == Prefix::Exclusive;
         for half in self.doublings() {
             let partner = self.rank ^ half;
@@ -70,16 +57,15 @@ impl<X: Exchange> Context<'_, X> {
             let (upper, side) = (partner < self.rank, self.side_of(partner));
             let send = (!upper || total_needed).then(|| self.to(partner, total));
             let mut recv = (upper || total_needed).then(|| self.copy_from(partner, theirs));
-            self.step(send.as_slice(), recv.as_mut_slice()).await?;
+            self.step(send.as_slice(), recv.as_mut_slice()).await;
             if total_needed {
                 self.op().combine(total, theirs, side);
             }
             if upper && std::mem::take(&mut empty) {
-                buffer.copy_from_slice(theirs);
+                spmd_kernels::copy(buffer, theirs);
             } else if upper {
                 self.op().combine(buffer, theirs, Side::Left);
             }
         }
-        Ok(())
     }
 }

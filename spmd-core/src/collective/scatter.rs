@@ -5,12 +5,10 @@ use bytemuck::Pod;
 use super::binomial::Binomial;
 use super::bundle::{Bundle, Part, SHORT_PART, elements};
 use super::context::Context;
-use super::exchange::Exchange;
-use crate::driver::Incoming;
 use crate::error::Result;
 use crate::proto::Length;
 
-impl<X: Exchange> Context<'_, X> {
+impl Context<'_> {
     /// Only the root has `parts`.
     pub(crate) async fn scatter<E: Pod>(&mut self, root: usize, parts: &[&[u8]]) -> Result<Vec<E>> {
         let (tree, mut bundle) = (Binomial::new(self, root), Bundle::new(SHORT_PART));
@@ -28,22 +26,22 @@ impl<X: Exchange> Context<'_, X> {
         for child in tree.children().rev() {
             let first = child - tree.place();
             let entries = bundle.entries(first..first + tree.span(child));
-            self.send(&[self.to(tree.rank_at(child), entries)]).await?;
+            self.send(&[self.to(tree.rank_at(child), entries)]).await;
         }
         if self.rank == root {
             let long = |rank: usize| Some(parts[rank]).filter(|part| bundle.is_long(part));
-            self.with_all(long, std::iter::empty(), |_, _, ()| None::<Incoming<'_>>).await?;
-            return Ok(elements(parts[root]));
+            self.with_all(long, std::iter::empty(), |_, _, ()| None).await;
+            return elements(self, parts[root]);
         }
         match bundle.part(0) {
             Part::Short(bytes) => {
-                self.check_part(root, bytes.len() as u64).map(|()| elements(bytes))
+                self.check_part(root, bytes.len() as u64).and_then(|()| elements(self, bytes))
             }
             Part::Long(len) => {
                 self.check_part(root, len)?;
                 let mut part = Vec::new();
                 self.step(&[], &mut [self.append_from(root, &mut part, Length::Exactly(len))])
-                    .await?;
+                    .await;
                 Ok(part)
             }
         }

@@ -4,16 +4,18 @@ mod error;
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::OnceLock;
 use std::thread;
 
 pub use error::{LaunchError, RankFailure};
 
-use crate::driver::Outset;
+use crate::endpoint::StartInfo;
 use crate::error::{BoxError, Error, ErrorKind, panic_text};
 use crate::options::Options;
-use crate::proto::{Method, Start};
+use crate::placement::window_id;
+use crate::proto::{Call, Method, Start};
 use crate::transport::Transport;
-use crate::world::{World, outset_of};
+use crate::world::{World, start_info};
 
 /// What a main thread usually has, so that a program behaves alike as threads and as processes.
 const STACK: usize = 8 << 20;
@@ -26,18 +28,20 @@ const STACK: usize = 8 << 20;
 ///
 /// A body may handle the world's failure and return `Ok`. A failure that no call has returned, such
 /// as one that shows only in closing, is this function's error.
+#[track_caller]
 pub fn launch<T: Transport, R: Send>(
     transports: Vec<T>,
     options: Options,
     body: impl Fn(&mut World<T>) -> Result<R, BoxError> + Sync,
 ) -> Result<Vec<R>, LaunchError> {
     // So that a crate with many bodies compiles the code that starts threads once.
-    launch_dyn(transports, options, &body)
+    launch_dyn(transports, options, &Call::named(&Method::Named("the end of the body")), &body)
 }
 
 fn launch_dyn<T: Transport, R: Send>(
     transports: Vec<T>,
     options: Options,
+    end: &Call,
     body: &(dyn Fn(&mut World<T>) -> Result<R, BoxError> + Sync),
 ) -> Result<Vec<R>, LaunchError> {
     let Some(size) = transports.first().map(Transport::size) else {
@@ -47,20 +51,31 @@ fn launch_dyn<T: Transport, R: Send>(
     options.validate().map_err(|error| LaunchError::new(transports[0].rank(), error))?;
     let is_whole = transports.len() == size;
     let options = if is_whole { options.in_process() } else { options };
-    let one_host = transports.iter().all(|transport| transport.host() == transports[0].host());
-    let start = if is_whole && one_host { Start::Together } else { Start::Apart };
-    let outset = outset_of(&transports[0], start);
-    let run = |transport| run_rank(transport, &options, outset, &body);
+    let mut places = transports.iter().map(|transport| (transport.host(), window_id(transport)));
+    let first = places.next();
+    let start = if is_whole && places.all(|place| Some(place) == first) {
+        Start::Together
+    } else {
+        Start::Apart
+    };
+    let info = start_info(&transports[0], start);
+    let run = |transport| run_rank(transport, &options, (info, end), &body);
     if transports.len() == 1 {
         return conclude(transports.into_iter().map(run).collect());
     }
     let asked = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
     let stack = STACK.max(asked.unwrap_or(0));
+    // A signal that the ranks block, to wait for it, must not land on this thread instead.
+    let signals_are_blocked = &OnceLock::new();
     conclude(thread::scope(|scope| {
         let spawn = |transport: T| {
             let rank = transport.rank();
             let builder = thread::Builder::new().name(format!("rank {rank}")).stack_size(stack);
-            (rank, builder.spawn_scoped(scope, move || run(transport)))
+            let work = move || {
+                signals_are_blocked.wait();
+                run(transport)
+            };
+            (rank, builder.spawn_scoped(scope, work))
         };
         let threads: Vec<_> = transports.into_iter().map(spawn).collect();
         let join =
@@ -72,7 +87,10 @@ fn launch_dyn<T: Transport, R: Send>(
                     Ending::unstarted(rank, Error::new(ErrorKind::Io, message))
                 }
             };
-        threads.into_iter().map(join).collect()
+        spmd_host::without_signals(|| {
+            let _ = signals_are_blocked.set(());
+            threads.into_iter().map(join).collect()
+        })
     }))
 }
 
@@ -95,31 +113,32 @@ struct Panic(String);
 fn run_rank<T: Transport, R>(
     transport: T,
     options: &Options,
-    outset: Outset,
+    (info, end): (StartInfo, &Call),
     body: &impl Fn(&mut World<T>) -> Result<R, BoxError>,
 ) -> Ending<R> {
     let rank = transport.rank();
-    let mut world = match World::start(transport, options, outset) {
+    let mut world = match World::first(transport, options, info) {
         Ok(world) => world,
         Err(error) => return Ending::unstarted(rank, error),
     };
     let caught = catch_unwind(AssertUnwindSafe(|| body(&mut world)));
     let panicked = caught.is_err();
     let result = caught.unwrap_or_else(|payload| Err(Panic(panic_text(&*payload).into()).into()));
+    if world.endpoint().is_in_forked_child() {
+        return Ending { rank, result, panicked, told: None, gone: Vec::new(), closed: Ok(()) };
+    }
     let text = result.as_ref().err().map(|error| error::chain(&**error));
-    let told = world.known_failure(text.as_deref());
-    if let Some(text) = text {
-        let how = if panicked { "" } else { "failed: " };
-        world.fail(format_args!("{how}{text}"));
-    }
-    Ending {
-        rank,
-        result,
-        panicked,
-        told,
-        gone: world.gone(),
-        closed: world.leave(&Method::Named("the end of the body")),
-    }
+    let ((told, gone), closed) = world.endpoint().leave_after(end, |state| {
+        // An error's text is all of it that survives an `unwrap` or a `format!`.
+        let told =
+            state.told_failure(|left| text.as_ref().is_some_and(|it| it.contains(left.cause())));
+        if let Some(text) = text {
+            let how = if panicked { "" } else { "failed: " };
+            state.fail(format_args!("{how}{text}"));
+        }
+        (told, state.dropped_ranks())
+    });
+    Ending { rank, result, panicked, told, gone, closed }
 }
 
 fn conclude<R>(endings: Vec<Ending<R>>) -> Result<Vec<R>, LaunchError> {

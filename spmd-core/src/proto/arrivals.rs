@@ -2,21 +2,29 @@
 
 use std::fmt::Display;
 
+use spmd_profile::SharedRecorder;
+
 use super::engine::Engine;
 use super::recv::Posted;
 use super::send::OpId;
+use crate::error::Error;
 use crate::transport::{Payload, Pool, Receiver};
-use crate::wire::Header;
+use crate::wire::{Header, Kind};
 
-pub(crate) struct Arrivals<'a, P: ?Sized> {
+pub(crate) struct Arrivals<'a, P> {
     engine: &'a mut Engine,
     posted: &'a mut P,
+    recorder: Option<&'a SharedRecorder>,
 }
 
 impl<'a, P: Posted> Arrivals<'a, P> {
     #[inline]
-    pub(crate) fn new(engine: &'a mut Engine, posted: &'a mut P) -> Self {
-        Self { engine, posted }
+    pub(crate) fn new(
+        engine: &'a mut Engine,
+        posted: &'a mut P,
+        recorder: Option<&'a SharedRecorder>,
+    ) -> Self {
+        Self { engine, posted, recorder }
     }
 
     /// A frame that this rank has sent to itself.
@@ -28,10 +36,20 @@ impl<'a, P: Posted> Arrivals<'a, P> {
     }
 
     #[inline(always)]
-    fn feed_to(&mut self, id: OpId, header: &Header, bytes: &[u8]) {
-        if let Some((op, sink)) = self.posted.get(header.signature.is_collective(), id) {
-            op.feed_guarded(sink, bytes).unwrap_or_else(|panic| self.engine.hold_panic(panic));
+    fn feed_to(&mut self, id: OpId, bytes: &[u8]) {
+        if let Some((_, op)) = self.posted.get(id) {
+            op.feed_guarded(bytes).unwrap_or_else(|panic| self.engine.hold_panic(panic));
         }
+    }
+
+    fn control(&mut self, from: usize, header: &Header, payload: Payload) {
+        if header.is(Kind::Profile)
+            && let Some(recorder) = self.recorder
+            && payload.read(|bytes| recorder.lock().receive(from, bytes)).is_none()
+        {
+            self.engine.fail(Error::protocol(from, "a malformed Profile frame"));
+        }
+        self.engine.control(from, header, payload, self.posted);
     }
 
     #[inline(never)]
@@ -47,11 +65,11 @@ impl<'a, P: Posted> Arrivals<'a, P> {
             return false;
         }
         if !header.is_segment() {
-            self.engine.control(from, header, Payload::copy(bytes, pool), self.posted);
+            self.control(from, header, Payload::copy(bytes, pool));
             return true;
         }
         match self.engine.route(from, header, self.posted) {
-            Some(id) => self.feed_to(id, header, bytes),
+            Some(id) => self.feed_to(id, bytes),
             None => self.engine.hold(from, header, Payload::copy(bytes, pool)),
         }
         self.finish(from);
@@ -68,10 +86,10 @@ impl<P: Posted> Receiver for Arrivals<'_, P> {
     #[inline(always)]
     fn deliver(&mut self, from: usize, header: &Header, payload: Payload) {
         if !header.is_segment() {
-            return self.engine.control(from, header, payload, self.posted);
+            return self.control(from, header, payload);
         }
         match self.engine.route(from, header, self.posted) {
-            Some(id) => payload.read(|bytes| self.feed_to(id, header, bytes)),
+            Some(id) => payload.read(|bytes| self.feed_to(id, bytes)),
             None => self.engine.hold(from, header, payload),
         }
         self.finish(from);
@@ -106,23 +124,22 @@ impl<P: Posted> Receiver for Arrivals<'_, P> {
 
     fn space(&mut self, from: usize, header: &Header) -> Option<&mut [u8]> {
         let id = self.engine.claimant(from, header)?;
-        let (op, sink) = self.posted.get(header.signature.is_collective(), id)?;
-        op.space(sink)
+        self.posted.get(id)?.1.space()
     }
 
     fn filled(&mut self, from: usize, header: &Header, len: usize) {
         if let Some(id) = self.engine.claimant(from, header)
-            && let Some((op, _)) = self.posted.get(header.signature.is_collective(), id)
+            && let Some((_, op)) = self.posted.get(id)
         {
             op.filled(len);
-            self.engine.moved();
+            self.engine.arrived_in_part(from);
         }
     }
 
     fn feed(&mut self, from: usize, header: &Header, bytes: &[u8]) {
         if let Some(id) = self.engine.claimant(from, header) {
-            self.feed_to(id, header, bytes);
-            self.engine.moved();
+            self.feed_to(id, bytes);
+            self.engine.arrived_in_part(from);
         }
     }
 
@@ -131,10 +148,18 @@ impl<P: Posted> Receiver for Arrivals<'_, P> {
         self.engine.count_arrival(from);
     }
 
+    /// A probe claims nothing, and nor does a receive that began after the frame did. On a slow
+    /// link, they must not time out while their message is coming.
     fn trickle(&mut self, from: usize, header: &Header) {
-        let awaited = self.engine.claimant(from, header).is_some()
-            || self.posted.find(from, &header.signature).is_some();
-        self.engine.trickle(from, header, awaited);
+        if header.is_segment() {
+            self.engine.arrived_in_part(from);
+            let claimant = self.engine.claimant(from, header);
+            if let Some(id) = claimant.or_else(|| self.posted.find(from, &header.signature)) {
+                self.posted.get(id);
+            } else if self.engine.is_probed(from, header) {
+                self.posted.probe_has_moved();
+            }
+        }
     }
 
     fn awaits(&self, from: usize) -> bool {

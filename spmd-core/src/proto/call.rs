@@ -7,7 +7,7 @@ use std::panic::Location;
 use rustc_hash::FxBuildHasher;
 
 use crate::error::{Error, ErrorKind};
-use crate::wire::{Record, Signature, site};
+use crate::wire::{Element, Record, Signature, Site, WHOLE_WORLD, site};
 
 /// The identity that every send, receive and collective carries.
 #[derive(Clone, Copy)]
@@ -15,7 +15,8 @@ pub(crate) struct Call {
     pub(crate) signature: Signature,
     pub(crate) method: &'static Method,
     pub(crate) location: &'static Location<'static>,
-    pub(crate) element_name: fn() -> &'static str,
+    /// For an element type that is not primitive.
+    pub(crate) describe_element: fn() -> String,
 }
 
 /// How a call reads in an error.
@@ -27,7 +28,46 @@ pub(crate) enum Method {
     Named(&'static str),
 }
 
+/// What stands for the latest source lines in signatures. Hashing a path anew would take a tenth of
+/// a barrier's instructions.
+#[derive(Default)]
+pub(crate) struct LineHashes([Option<(&'static Location<'static>, u32)>; 16]);
+
+impl LineHashes {
+    #[inline]
+    pub(crate) fn of(&mut self, location: &'static Location<'static>) -> u32 {
+        #[cold]
+        fn hash(location: &Location<'_>) -> u32 {
+            FxBuildHasher.hash_one((location.file().as_bytes(), location.line())) as u32
+        }
+        let place = std::ptr::from_ref(location).addr() / size_of_val(location) % self.0.len();
+        match self.0[place] {
+            Some((known, hash)) if std::ptr::eq(known, location) => hash,
+            _ => self.0[place].insert((location, hash(location))).1,
+        }
+    }
+}
+
 impl Call {
+    /// A call at the caller's line that moves no message.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn named(method: &'static Method) -> Self {
+        let signature = Signature::of_message(WHOLE_WORLD, 0, Element::BYTE);
+        Self { signature, method, location: Location::caller(), describe_element: String::new }
+    }
+
+    /// The same call, if it has no place in a group's order of collectives.
+    pub(crate) fn outside_order(mut self) -> Self {
+        self.signature.sequence = 0;
+        self
+    }
+
+    /// Whether it is a collective that has its place in its group's order.
+    pub(crate) fn is_in_order(&self) -> bool {
+        self.signature.sequence > 0
+    }
+
     #[inline]
     pub(crate) fn name(&self) -> &'static str {
         match self.method {
@@ -37,19 +77,12 @@ impl Call {
     }
 
     pub(crate) fn record(&self) -> Record {
-        let site = match (site(self.location), (self.element_name)()) {
-            (site, name) if name.is_empty() || self.signature.fingerprint == [0; 2] => site,
-            (site, name) => format!("{site}, with the type {name}"),
-        };
+        let site = Site { line: site(self.location), element: self.element_name() };
         Record { signature: self.signature, site }
     }
 
-    /// What strict ranks compare besides a signature: the element's name, and a collective's line.
-    #[cold]
-    pub(crate) fn fingerprint(line: Option<&Location<'_>>, element_name: &str) -> [u16; 2] {
-        let line = line.map(|location| (location.file(), location.line()));
-        let hashes = [FxBuildHasher.hash_one(line), FxBuildHasher.hash_one(element_name)];
-        hashes.map(|hash| (hash % u64::from(u16::MAX)) as u16 + 1)
+    pub(crate) fn element_name(&self) -> String {
+        self.signature.element.name(self.describe_element)
     }
 
     /// An error in this call's own arguments.
@@ -59,17 +92,22 @@ impl Call {
         Error::new(ErrorKind::InvalidArgument, message).with_origin(rank)
     }
 
+    /// The system has refused the memory for a result of that size.
     #[cold]
-    pub(crate) fn changed_buffer(&self, rank: usize) -> Error {
-        self.invalid(rank, "its buffer changed length in flight; as_ref and as_mut must keep it")
+    pub(crate) fn out_of_memory(&self, rank: usize, bytes: u64) -> Error {
+        let message = format!(
+            "rank {rank} has no memory for {bytes} bytes in {self}; raise its limit on memory, \
+             or move the data in parts"
+        );
+        Error::new(ErrorKind::Io, message).with_origin(rank)
     }
 
     /// A receive of bytes with that tag, in the whole world.
     #[cfg(test)]
     pub(crate) fn tagged(tag: u32) -> Self {
-        let signature = Signature::of_message(0, tag, crate::wire::Element::BYTE);
+        let signature = Signature::of_message(0, tag, Element::BYTE);
         let (method, location) = (&Method::Tagged("recv"), Location::caller());
-        Self { signature, method, location, element_name: || "u8" }
+        Self { signature, method, location, describe_element: String::new }
     }
 
     /// The collective in that place of the whole world's order.
@@ -84,7 +122,7 @@ impl Call {
 impl Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.method {
-            Method::Collective => write!(f, "{}", self.signature)?,
+            Method::Collective => f.write_str(&self.signature.describe(self.describe_element))?,
             Method::Tagged(name) => write!(f, "{name}(tag {})", self.signature.tag)?,
             Method::Named(name) => f.write_str(name)?,
         }

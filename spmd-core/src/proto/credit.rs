@@ -1,10 +1,13 @@
 //! Flow control: how much of a receiver's limits one sender has used. Both keep this account.
 //!
 //! A point-to-point message uses one of the receiver's `max_pending`, and its length of
-//! `max_pending_bytes`. A collective's frame uses a window of its own, so collectives and messages
+//! `max_pending_bytes`. A collective's message uses a window of its own, so collectives and messages
 //! never hold each other up. The receiver returns credit for what its program has taken.
+//!
+//! A message is paid for whole, before its first segment goes. One that has begun can therefore
+//! always finish, whatever else fills the receiver's limits.
 
-use crate::wire::{Cap, Credit, FRAME_COST, Limits, WINDOW};
+use crate::wire::{Cap, Credit, FRAME_COST, Limits, SEGMENT, WINDOW};
 
 /// Credit is worth a frame of its own at this fraction of a limit. Less than that rides on other
 /// frames, or goes when the sender runs out and makes an offer.
@@ -19,8 +22,21 @@ pub(super) struct Account {
 
 impl Account {
     /// Adds a whole message, unless that would pass a limit.
-    #[inline]
-    pub(super) fn charge_message(&mut self, total: u64, limits: &Limits) -> Result<(), Cap> {
+    #[inline(always)]
+    pub(super) fn charge(
+        &mut self,
+        is_collective: bool,
+        total: u64,
+        limits: &Limits,
+    ) -> Result<(), Cap> {
+        if is_collective {
+            let cost = total.saturating_add(total.div_ceil(SEGMENT as u64).max(1) * FRAME_COST);
+            if cost > WINDOW - self.window {
+                return Err(Cap::Bytes(WINDOW));
+            }
+            self.window += cost;
+            return Ok(());
+        }
         if self.messages >= limits.pending {
             return Err(Cap::Messages(limits.pending));
         }
@@ -29,12 +45,6 @@ impl Account {
         }
         self.add_segment(total, true);
         Ok(())
-    }
-
-    /// Adds a frame of a collective, unless the window is full.
-    #[inline]
-    pub(super) fn charge_frame(&mut self, len: u64) -> Option<()> {
-        (self.window + len + FRAME_COST <= WINDOW).then(|| self.add_frame(len))
     }
 
     #[inline]
@@ -82,11 +92,6 @@ impl Account {
             || self.bytes > limits.pending_bytes / BATCH
             || self.window >= WINDOW / 4
     }
-
-    #[inline]
-    pub(super) fn window(&self) -> u64 {
-        self.window
-    }
 }
 
 #[cfg(test)]
@@ -98,17 +103,17 @@ mod tests {
     #[test]
     fn a_message_is_charged_up_to_each_limit_and_not_past_it() {
         let mut account = Account::default();
-        assert_eq!(account.charge_message(101, &LIMITS), Err(Cap::Bytes(100)));
-        assert_eq!(account.charge_message(100, &LIMITS), Ok(()));
-        assert_eq!(account.charge_message(0, &LIMITS), Ok(()));
-        assert_eq!(account.charge_message(0, &LIMITS), Err(Cap::Messages(2)));
-        assert_eq!(account.charge_frame(0), Some(()), "collectives have their own window");
+        assert_eq!(account.charge(false, 101, &LIMITS), Err(Cap::Bytes(100)));
+        assert_eq!(account.charge(false, 100, &LIMITS), Ok(()));
+        assert_eq!(account.charge(false, 0, &LIMITS), Ok(()));
+        assert_eq!(account.charge(false, 0, &LIMITS), Err(Cap::Messages(2)));
+        assert_eq!(account.charge(true, 0, &LIMITS), Ok(()), "collectives have their own window");
     }
 
     #[test]
     fn empty_frames_fill_the_window() {
         let mut account = Account::default();
-        let frames = std::iter::from_fn(|| account.charge_frame(0)).count();
+        let frames = std::iter::from_fn(|| account.charge(true, 0, &LIMITS).ok()).count();
         assert_eq!(frames as u64, WINDOW / FRAME_COST);
     }
 

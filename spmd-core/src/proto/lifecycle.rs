@@ -1,9 +1,6 @@
 //! Whether a rank is still in its world, and the first failure that it learned of.
 
-use std::any::Any;
 use std::fmt::Display;
-
-use parking_lot::Mutex;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -11,19 +8,17 @@ pub(crate) type Observer = Box<dyn FnMut(&Error) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Lifecycle {
-    stage: Stage,
+    standing: Standing,
     failure: Option<Error>,
     /// Whether a call has returned the failure to the program.
     told: bool,
-    /// The latest `Left` that a call has returned.
-    missed: Option<Error>,
+    /// The latest `Left` that a call has returned without failing the world.
+    refusal: Option<Error>,
     observers: Vec<Observer>,
-    /// The lock only keeps a world `Sync`.
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum Standing {
     #[default]
     Member,
     SaidGoodbye,
@@ -39,14 +34,19 @@ impl Lifecycle {
         let is_first = self.is_sound();
         let failure = self.failure.get_or_insert(error);
         if is_first {
-            self.observers.iter_mut().for_each(|observer| observer(failure));
+            for observer in &mut self.observers {
+                observer(failure);
+            }
         }
         failure.clone()
     }
 
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)
+        match &self.failure {
+            None => Ok(()),
+            Some(failure) => Err(failure.clone()),
+        }
     }
 
     #[inline]
@@ -56,15 +56,17 @@ impl Lifecycle {
 
     /// Whether this rank still answers its peers. After its goodbye it sends only a failure.
     pub(super) fn is_member(&self) -> bool {
-        self.stage == Stage::Member && self.is_sound()
+        self.standing == Standing::Member && self.is_sound()
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.stage == Stage::Closed
+        self.standing == Standing::Closed
     }
 
     pub(crate) fn observe(&mut self, mut observer: Observer) {
-        self.failure.iter().for_each(&mut observer);
+        if let Some(failure) = &self.failure {
+            observer(failure);
+        }
         self.observers.push(observer);
     }
 
@@ -72,15 +74,11 @@ impl Lifecycle {
         std::mem::take(&mut self.observers)
     }
 
-    pub(crate) fn has_announced(&self) -> bool {
-        matches!(self.stage, Stage::Announced | Stage::Closed)
-    }
-
     /// What a call is to return for an error: the failure, if there is one. The first call that
     /// returns the failure becomes part of its text.
     pub(crate) fn tell(&mut self, rank: usize, call: impl Display, error: Error) -> Error {
         if error.kind() == ErrorKind::Left && error.culprit().is_some() {
-            self.missed = Some(error.clone());
+            self.refusal = Some(error.clone());
         }
         if self.failure.is_some() && !std::mem::replace(&mut self.told, true) {
             self.failure = self.failure.take().map(|error| error.noticed(rank, call));
@@ -88,27 +86,15 @@ impl Lifecycle {
         self.failure.clone().unwrap_or(error)
     }
 
-    /// A program that ends with a refusal's `Left` has failed because of the rank that left.
-    pub(crate) fn fail_if_passed_on(&mut self, text: &str) {
-        if let Some(left) =
-            self.missed.take().filter(|left| self.is_sound() && text.contains(left.cause()))
-        {
-            self.fail(left);
-            self.told = true;
-        }
+    /// The latest `Left` that was only a refusal, while the world is sound.
+    pub(crate) fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref().filter(|_| self.is_sound())
     }
 
-    pub(super) fn hold_panic(&mut self, panic: Box<dyn Any + Send>) {
-        *self.panic.get_mut() = Some(panic);
-    }
-
-    #[inline]
-    pub(crate) fn resume_panic(&mut self) {
-        if self.panic.get_mut().is_some()
-            && let Some(panic) = self.panic.get_mut().take()
-        {
-            std::panic::resume_unwind(panic);
-        }
+    /// Fails the world with an error that a call has already returned.
+    pub(crate) fn fail_as_told(&mut self, error: Error) {
+        self.fail(error);
+        self.told = true;
     }
 
     pub(crate) fn told_failure(&self) -> Option<&Error> {
@@ -116,19 +102,19 @@ impl Lifecycle {
     }
 
     pub(super) fn said_goodbye(&mut self) {
-        self.stage = Stage::SaidGoodbye;
+        self.standing = Standing::SaidGoodbye;
     }
 
     /// The failure to send to the peers. It is given out once.
     pub(super) fn announce(&mut self) -> Option<&Error> {
-        let can_send = matches!(self.stage, Stage::Member | Stage::SaidGoodbye);
+        let can_send = matches!(self.standing, Standing::Member | Standing::SaidGoodbye);
         let failure = self.failure.as_ref().filter(|_| can_send)?;
-        self.stage = Stage::Announced;
+        self.standing = Standing::Announced;
         Some(failure)
     }
 
     pub(crate) fn closed(&mut self) {
-        self.stage = Stage::Closed;
+        self.standing = Standing::Closed;
     }
 }
 

@@ -8,6 +8,7 @@ mod call;
 mod credit;
 mod engine;
 mod lifecycle;
+mod lines;
 mod order;
 mod outbox;
 mod peers;
@@ -19,8 +20,9 @@ mod stall;
 mod wording;
 
 pub(crate) use arrivals::Arrivals;
-pub(crate) use call::{Call, Method};
+pub(crate) use call::{Call, LineHashes, Method};
 pub(crate) use engine::Engine;
+pub(crate) use lifecycle::Observer;
 pub(crate) use peers::Start;
 pub(crate) use recv::{Append, Combine, Found, Length, Pattern, Posted, RecvOp, Side, Sink};
 pub(crate) use send::{OpId, SendOp};

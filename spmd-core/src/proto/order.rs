@@ -6,18 +6,24 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rustc_hash::FxHashMap;
+
 use super::call::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Groups;
 use crate::wire::{Record, Signature, WHOLE_WORLD};
 
-const REMEMBERED: usize = 16;
+/// How many calls each list of the log keeps, and a report shows.
+pub(super) const REMEMBERED: usize = 16;
 /// How many of its last collectives a rank lists in its goodbye.
 pub(super) const LAST_CALLS: usize = 4;
 
 pub(super) struct Order {
     rank: usize,
-    current: Option<Call>,
+    /// One of the collectives that are running, and by their groups, the rest. A program that runs
+    /// one at a time so needs no hashing.
+    running: Option<Call>,
+    also_running: FxHashMap<u64, Call>,
     /// The latest collectives that this rank finished without hearing from every other.
     open: VecDeque<Call>,
     /// Collectives that every rank is known to have finished. A stray of one may still arrive.
@@ -28,23 +34,37 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn new(rank: usize) -> Self {
-        let (open, settled, last_calls) = Default::default();
-        Self { rank, current: None, open, settled, last_calls }
+        let (also_running, open, settled, last_calls) = Default::default();
+        Self { rank, running: None, also_running, open, settled, last_calls }
     }
 
     #[inline]
     pub(super) fn begin(&mut self, call: &Call) {
-        self.current = Some(*call);
+        match self.running {
+            None => self.running = Some(*call),
+            Some(_) => drop(self.also_running.insert(call.signature.group, *call)),
+        }
     }
 
+    /// The collective that is running in a group.
     #[inline]
-    pub(super) fn current(&self) -> Option<&Call> {
-        self.current.as_ref()
+    pub(super) fn running_in(&self, group: u64) -> Option<&Call> {
+        let first = self.running.as_ref().filter(|call| call.signature.group == group);
+        first.or_else(|| self.also_running.get(&group))
+    }
+
+    pub(super) fn running(&self) -> impl Iterator<Item = &Call> {
+        self.running.iter().chain(self.also_running.values())
     }
 
     #[inline]
     pub(super) fn finish(&mut self, call: &Call) {
-        self.current = None;
+        let group = call.signature.group;
+        match &self.running {
+            Some(first) if first.signature.group == group => self.running = None,
+            _ if self.also_running.is_empty() => {}
+            _ => drop(self.also_running.remove(&group)),
+        }
         if !call.signature.is_unanimous() {
             remember(&mut self.open, call);
         } else if !self.open.is_empty() {
@@ -68,7 +88,8 @@ impl Order {
     pub(super) fn is_stray(&self, theirs: &Signature, groups: &Groups) -> bool {
         let is_unlike =
             |ours: &Call| ours.signature.same_place(theirs) && !ours.signature.agrees_with(theirs);
-        theirs.sequence <= groups.finished(theirs.group) || self.current().is_some_and(is_unlike)
+        theirs.sequence <= groups.finished(theirs.group)
+            || self.running_in(theirs.group).is_some_and(is_unlike)
     }
 
     /// Whether the log shows that this rank has finished the collective in that place. Unlike the
@@ -120,9 +141,9 @@ impl Order {
     /// The error for a peer's call that this rank has not made.
     #[cold]
     pub(super) fn mismatch_with(&self, peer: usize, theirs: &Record, groups: &Groups) -> Error {
-        let mut later = self.calls().filter(|ours| ours.signature.is_after(&theirs.signature));
-        let same_group =
-            || self.current().filter(|ours| ours.signature.group == theirs.signature.group);
+        let group = theirs.signature.group;
+        let mut later = self.calls(group).filter(|ours| ours.signature.is_after(&theirs.signature));
+        let same_group = || self.running_in(group);
         match self.call_in_place_of(&theirs.signature).or_else(|| later.next()).or_else(same_group)
         {
             Some(ours) => mismatch((self.rank, &ours.record()), (peer, theirs), groups),
@@ -131,11 +152,12 @@ impl Order {
     }
 
     fn call_in_place_of(&self, theirs: &Signature) -> Option<&Call> {
-        self.calls().find(|ours| ours.signature.same_place(theirs))
+        self.calls(theirs.group).find(|ours| ours.signature.same_place(theirs))
     }
 
-    fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.past().chain(&self.current)
+    /// The calls that are known, among them all those of that group.
+    fn calls(&self, group: u64) -> impl Iterator<Item = &Call> {
+        self.past().chain(self.running_in(group))
     }
 
     fn past(&self) -> impl Iterator<Item = &Call> {
@@ -147,32 +169,37 @@ impl Order {
 /// earlier place, of which nothing more is known.
 pub(super) fn mismatch(a: (usize, &Record), b: (usize, &Record), groups: &Groups) -> Error {
     let place = if a.1.signature.is_after(&b.1.signature) { b.1.signature } else { a.1.signature };
-    let line = |(rank, Record { signature, site }): (usize, &Record)| {
-        let first = if signature.same_place(&place) { "" } else { "made another call, and later " };
-        format!("rank {rank} {first}called {signature} at {site}")
+    let line = |(rank, record): (usize, &Record)| {
+        let is_there = record.signature.same_place(&place);
+        let first = if is_there { "" } else { "made another call, and later " };
+        format!("rank {rank} {first}called {record}")
     };
     let (low, high) = if a.0 < b.0 { (a, b) } else { (b, a) };
-    let only_strict = a.1.signature.same_place(&b.1.signature)
-        && a.1.signature.agrees_with(&Signature { fingerprint: [0; 2], ..b.1.signature });
-    let rule =
-        if only_strict { ", and in strict mode from one line and with one type" } else { "" };
+    let (ours, theirs) = (a.1.signature, b.1.signature);
+    let rule = if ours.agrees_with(&theirs) {
+        ", and in strict mode from one line"
+    } else if ours.agrees_with(&Signature { element: ours.element, ..theirs }) {
+        "; to pass one type as another, convert the buffer with bytemuck::cast_slice"
+    } else {
+        ""
+    };
     differs(&place, [line(low), line(high)], rule, groups)
 }
 
 /// The error for a rank that has gone on without a collective that another has made.
 pub(super) fn skipped(rank: usize, (peer, made): (usize, &Record), groups: &Groups) -> Error {
-    let lines = [
-        format!("rank {peer} called {} at {}", made.signature, made.site),
-        format!("rank {rank} went on without that call"),
-    ];
+    let lines =
+        [format!("rank {peer} called {made}"), format!("rank {rank} went on without that call")];
     differs(&made.signature, lines, "", groups)
 }
 
+/// Nothing for the whole world. Otherwise it reads as ` of group 2 (…)`.
+pub(super) fn of_group(id: u64, groups: &Groups) -> String {
+    if id == WHOLE_WORLD { String::new() } else { format!(" of {}", groups.name(id)) }
+}
+
 fn differs(place: &Signature, [a, b]: [String; 2], rule: &str, groups: &Groups) -> Error {
-    let group = match place.group {
-        WHOLE_WORLD => String::new(),
-        id => format!(" of {}", groups.name(id)),
-    };
+    let group = of_group(place.group, groups);
     let message = format!(
         "collective {}{group} differs between ranks:\n  {a}\n  {b}\n\
          every rank must make the same collective calls in the same order{rule}",

@@ -3,12 +3,12 @@
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::placement::Place;
-use crate::wire::{Header, Kind, VERSION};
+use crate::wire::{Header, Kind};
 
 pub(crate) struct Peers {
     states: Vec<PeerState>,
     own_place: Place,
-    /// By rank. It is empty where all have the same, or this rank does not know its own host.
+    /// By rank. It is empty where all have the same, or this rank knows nothing of its own.
     places: Vec<Place>,
     departures: usize,
 }
@@ -38,7 +38,8 @@ impl Peers {
         let apart = start == Start::Apart;
         let mut states = vec![if apart { PeerState::Starting } else { PeerState::Present }; size];
         states[rank] = PeerState::Present;
-        let places = vec![own_place; if apart && own_place.host.is_some() { size } else { 0 }];
+        let learns = apart && (own_place.host.is_some() || own_place.window.is_some());
+        let places = vec![own_place; if learns { size } else { 0 }];
         Self { states, own_place, places, departures: 0 }
     }
 
@@ -86,7 +87,9 @@ impl Peers {
 
     pub(super) fn greeted(&mut self, rank: usize, place: Place) {
         self.states[rank] = PeerState::Present;
-        self.places.get_mut(rank).into_iter().for_each(|known| *known = place);
+        if let Some(known) = self.places.get_mut(rank) {
+            *known = place;
+        }
     }
 
     pub(super) fn left(&mut self, rank: usize) {
@@ -98,9 +101,6 @@ impl Peers {
     pub(super) fn expect(&self, from: usize, header: &Header) -> Result<()> {
         let what = match (self.states[from], header.kind()) {
             (_, None) => "a frame of no known kind",
-            (PeerState::Starting, Some(Kind::Hello)) if header.total != VERSION.into() => {
-                "a greeting in another version or byte order"
-            }
             (PeerState::Starting, Some(Kind::Hello)) | (_, Some(Kind::Failure)) => return Ok(()),
             (PeerState::Starting, _) => "a frame before its greeting",
             (PeerState::Present, Some(Kind::Hello)) => "a second greeting",
@@ -142,13 +142,11 @@ mod tests {
 
     #[test]
     fn a_peer_greets_once_and_sends_only_a_failure_after_its_goodbye() {
-        let place = Place { host: None, cores: None };
+        let place = Place { host: None, cores: None, window: None };
         let mut peers = Peers::new(0, 2, place, Start::Apart);
         let accepted = |peers: &Peers| {
-            let mut hello = Header::new(Kind::Hello);
-            hello.total = VERSION.into();
-            let frames = [hello, Header::new(Kind::Data), Header::new(Kind::Failure)];
-            frames.map(|header| peers.expect(1, &header).is_ok())
+            let kinds = [Kind::Hello, Kind::Data, Kind::Failure];
+            kinds.map(|kind| peers.expect(1, &Header::new(kind)).is_ok())
         };
         assert_eq!(accepted(&peers), [true, false, true]);
         peers.greeted(1, place);

@@ -10,14 +10,14 @@ use super::outbox::Outbox;
 use super::peers::PerPeer;
 use super::send::Sender;
 use crate::group::Group;
-use crate::wire::Kind;
+use crate::wire::{Flow, Kind};
 
 pub(super) struct Receipts {
     /// For each peer, the latest such call and the sender's window mark after it.
     latest: PerPeer<Option<(Call, u64)>>,
     /// The peers that have an entry in `latest`.
     peers: Vec<usize>,
-    /// The peers from which a `Pong` is due.
+    /// The peers from which a `Pong` is due, once for each `Ping`.
     pinged: Vec<usize>,
 }
 
@@ -39,13 +39,17 @@ impl Receipts {
         (!sender.has_taken(peer, *mark)).then_some(call)
     }
 
-    /// Pings the members of a barrier's group that have untaken frames of another group. Within
-    /// one group, the barrier itself would differ from what such a peer calls in its place.
+    /// Pings the members of a barrier's group that may pass it without taking this rank's frames.
+    /// A peer that skips a call of that group cannot, because its barrier would then differ. One
+    /// that makes a neighbour exchange and does not name this rank can.
     #[inline]
     pub(super) fn ping(&mut self, group: &Group, sender: &Sender, outbox: &mut Outbox) {
+        let may_be_missed = |Call { signature, .. }: &Call| {
+            signature.group != group.id() || signature.flow() == Some(Flow::Neighbors)
+        };
         for index in (0..self.peers.len()).rev() {
             let peer = self.peers[index];
-            if self.untaken(peer, sender).is_some_and(|call| call.signature.group != group.id()) {
+            if self.untaken(peer, sender).is_some_and(may_be_missed) {
                 if group.rank_of(peer).is_none() {
                     continue;
                 }
@@ -56,12 +60,20 @@ impl Receipts {
         }
     }
 
+    /// A member of the group from which a `Pong` is due.
     #[inline]
-    pub(super) fn pinged(&self) -> &[usize] {
-        &self.pinged
+    pub(super) fn missing(&self, group: &Group) -> Option<usize> {
+        self.pinged.iter().copied().find(|&peer| group.rank_of(peer).is_some())
     }
 
+    /// A `Pong` has come, which answers one `Ping`.
     pub(super) fn confirmed(&mut self, peer: usize) {
+        if let Some(place) = self.pinged.iter().position(|&other| other == peer) {
+            self.pinged.remove(place);
+        }
+    }
+
+    pub(super) fn peer_left(&mut self, peer: usize) {
         self.pinged.retain(|&other| other != peer);
     }
 }

@@ -1,23 +1,26 @@
-//! The source lines of collectives. Each goes to a peer once, and later frames name it by a number,
-//! so that the peer can show both sides of a mismatch without asking.
+//! The source lines of collectives, and the descriptions of element types. Each goes to a peer once,
+//! and later frames name it by a number, so that the peer can show both sides of a mismatch without
+//! asking.
 
-use std::panic::Location;
+use rustc_hash::FxHashMap;
 
 use super::call::Call;
 use super::outbox::Outbox;
 use super::peers::PerPeer;
-use crate::wire::codec::{escape, truncate};
-use crate::wire::{Header, Kind, MAX_SITE, Record};
+use crate::wire::{Element, Header, Kind, Record, Site};
 
 pub(super) struct Sites(PerPeer<Tables>);
 
 /// A site's number is its place in a table, counted from 1. Sites past the 255th have the number 0.
 #[derive(Default)]
 struct Tables {
-    /// Generic code can pass several types at one line, which the fingerprint tells apart.
-    sent: Vec<(&'static Location<'static>, [u16; 2])>,
-    received: Vec<String>,
+    sent: FxHashMap<Key, u8>,
+    latest: Option<(Key, u8)>,
+    received: Vec<Site>,
 }
+
+/// A line, and a type. Generic code can pass several types at one line.
+type Key = (u32, Element);
 
 impl Sites {
     pub(super) fn new(size: usize) -> Self {
@@ -27,34 +30,42 @@ impl Sites {
     /// The number of a call's site. The outbox must be emptied before a frame carries it.
     #[inline]
     pub(super) fn number(&mut self, dest: usize, call: &Call, outbox: &mut Outbox) -> u8 {
-        let (sent, fingerprint) = (&mut self.0.at(dest).sent, call.signature.fingerprint);
-        let is_ours = |known: &(&Location<'_>, _)| {
-            std::ptr::eq(known.0, call.location) && known.1 == fingerprint
-        };
-        if let Some(index) = sent.iter().rposition(is_ours) {
-            return index as u8 + 1;
+        let (tables, key) = (self.0.at(dest), (call.signature.line, call.signature.element));
+        match tables.latest {
+            Some((latest, number)) if latest == key => number,
+            _ => tables.look_up(key, dest, call, outbox),
         }
-        let Ok(number) = u8::try_from(sent.len() + 1) else { return 0 };
-        sent.push((call.location, fingerprint));
-        let text = truncate(&call.record().site, MAX_SITE).into();
-        outbox.push(dest, Header::new(Kind::Site), text);
-        number
     }
 
-    /// `None` if the peer has sent too many, or one that is too long.
-    pub(super) fn learn(&mut self, from: usize, text: &[u8]) -> Option<()> {
-        let received = &mut self.0.at(from).received;
-        (text.len() <= MAX_SITE && received.len() < u8::MAX.into()).then(|| {
-            received.push(truncate(&escape(&String::from_utf8_lossy(text)), MAX_SITE).into());
-        })
+    /// `None` if the peer has sent too many, or nonsense.
+    pub(super) fn learn(&mut self, from: usize, bytes: &[u8]) -> Option<()> {
+        let (received, site) = (&mut self.0.at(from).received, Site::decode(bytes)?);
+        (received.len() < u8::MAX.into()).then(|| received.push(site))
     }
 
     /// The call that sent a frame.
     pub(super) fn record(&self, from: usize, header: &Header) -> Record {
         let index = usize::from(header.site).wrapping_sub(1);
-        let site = self.0.get(from).and_then(|tables| tables.received.get(index));
-        let site = site.map_or("an unknown line", String::as_str).into();
-        Record { signature: header.signature, site }
+        let site = self.0.get(from).and_then(|tables| tables.received.get(index)).cloned();
+        let unknown = || Site { line: "an unknown line".into(), element: "another type".into() };
+        Record { signature: header.signature, site: site.unwrap_or_else(unknown) }
+    }
+}
+
+impl Tables {
+    #[inline(never)]
+    fn look_up(&mut self, key: Key, dest: usize, call: &Call, outbox: &mut Outbox) -> u8 {
+        let number = match (self.sent.get(&key), u8::try_from(self.sent.len() + 1)) {
+            (Some(&number), _) => number,
+            (None, Ok(number)) => {
+                self.sent.insert(key, number);
+                outbox.push(dest, Header::new(Kind::Site), call.record().site.encode());
+                number
+            }
+            (None, Err(_)) => 0,
+        };
+        self.latest = Some((key, number));
+        number
     }
 }
 
@@ -67,17 +78,19 @@ mod tests {
         let (mut ours, mut theirs, mut outbox) = (Sites::new(3), Sites::new(3), Outbox::default());
         let (call, mut header) = (Call::tagged(0), Header::new(Kind::Data));
         header.site = ours.number(1, &call, &mut outbox);
-        assert_eq!(theirs.record(0, &header).site, "an unknown line");
+        assert_eq!(theirs.record(0, &header).site.line, "an unknown line");
         theirs.learn(0, &outbox.pop().unwrap().payload).unwrap();
-        assert_eq!(theirs.record(0, &header).site, call.record().site);
+        assert_eq!(theirs.record(0, &header).site.line, call.record().site.line);
         assert_eq!([1, 2].map(|dest| ours.number(dest, &call, &mut outbox)), [1, 1]);
         assert_eq!(outbox.kinds(), [(2, Kind::Site)]);
     }
 
     #[test]
     fn a_peer_cannot_fill_memory_with_sites() {
-        let mut sites = Sites::new(2);
-        assert!(sites.learn(1, &[b'x'; MAX_SITE + 1]).is_none());
-        assert_eq!((0..1000).filter_map(|_| sites.learn(1, b"x")).count(), 255);
+        let (mut sites, site) = (Sites::new(2), Call::tagged(0).record().site.encode());
+        let mut long = crate::wire::codec::Writer::default();
+        long.text(&"x".repeat(1000), 1000).text("", 0);
+        assert!(sites.learn(1, &long.into_bytes()).is_none());
+        assert_eq!((0..1000).filter_map(|_| sites.learn(1, &site)).count(), 255);
     }
 }

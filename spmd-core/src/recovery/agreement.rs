@@ -22,6 +22,14 @@
 //! `b`. All of these proposed what `a` did, so `b` does too, which is a contradiction. This does
 //! not depend on why links end, or on whether a rank that was given up is really dead.
 //!
+//! # Ranks that are known to be dead
+//!
+//! A leader without a quorum asks whether *all* the voters that it cannot reach are dead, which only
+//! a launcher can know. If so they count as resigned, though they may have voted. Every living voter
+//! has then promised to this leader, so it has heard of any proposal that a living rank has accepted,
+//! and nobody is left to go on elsewhere. The death of only some would not do: they may have made
+//! a quorum with the others before they died.
+//!
 //! # Why it ends
 //!
 //! It relies on the transport to end, on both sides, a link that no longer works. Take the lowest
@@ -46,6 +54,8 @@ pub(super) struct Agreement {
     arrived: Ranks,
     /// The rank that this one follows. It has none until it calls `recover`.
     leader: Option<usize>,
+    /// The member that this rank blames for the epoch's failure.
+    suspect: Option<usize>,
     /// The leader's proposal, from when it arrives until this rank accepts it.
     offered: Option<Ranks>,
     accepted: Option<(usize, Ranks)>,
@@ -61,6 +71,8 @@ pub(super) enum Verdict {
     Awaits(usize),
     Decided(Ranks),
     NoQuorum,
+    /// The others are better off without this rank, which is to withdraw.
+    GivenUp,
 }
 
 /// Notes to send, each with its destination.
@@ -74,6 +86,7 @@ impl Agreement {
             electorate: Electorate::new(members),
             arrived: Ranks::from([rank]),
             leader: None,
+            suspect: None,
             offered: None,
             accepted: None,
             promises: BTreeMap::new(),
@@ -105,32 +118,61 @@ impl Agreement {
         self.link_ended(peer);
     }
 
-    /// `None` if no rank that keeps to the protocol can have sent that.
-    pub(super) fn receive(&mut self, from: usize, note: Note) -> Option<()> {
+    /// False if no rank that keeps to the protocol can have sent that.
+    #[must_use]
+    pub(super) fn receive(&mut self, from: usize, note: Note) -> bool {
         match note {
-            Note::Arrived => self.arrived.insert(from).then_some(())?,
+            Note::Arrived => self.arrived.insert(from),
             Note::Promise(promise) if !promise.resigned.contains(&self.rank) => {
-                promise.resigned.iter().for_each(|&peer| self.resigned(peer));
-                self.promises.insert(from, promise).is_none().then_some(())?;
+                for &peer in &promise.resigned {
+                    self.resigned(peer);
+                }
+                self.promises.insert(from, promise).is_none()
             }
             Note::Propose(survivors) if self.leader == Some(from) => {
                 let is_first = self.accepted.as_ref().is_none_or(|(leader, _)| *leader != from);
-                (self.offered.replace(survivors).is_none() && is_first).then_some(())?;
+                self.offered.replace(survivors).is_none() && is_first
             }
-            Note::Accept if self.has_proposed() => self.acceptors.insert(from).then_some(())?,
+            Note::Accept if self.has_proposed() => self.acceptors.insert(from),
             Note::Decided(survivors) if self.has_voted() || !survivors.contains(&self.rank) => {
-                (*self.decision.get_or_insert_with(|| survivors.clone()) == survivors)
-                    .then_some(())?;
+                *self.decision.get_or_insert_with(|| survivors.clone()) == survivors
             }
-            Note::Resigned => self.resigned(from),
-            Note::Withdrawn => self.link_ended(from),
-            Note::Promise(_) | Note::Propose(_) | Note::Accept | Note::Decided(_) => return None,
+            Note::Resigned => {
+                self.resigned(from);
+                true
+            }
+            Note::Withdrawn => {
+                self.link_ended(from);
+                true
+            }
+            Note::Promise(_) | Note::Propose(_) | Note::Accept | Note::Decided(_) => false,
         }
-        Some(())
     }
 
-    /// Does all that the notes so far allow. The first call is this rank's arrival.
-    pub(super) fn advance(&mut self, outbox: &mut Outbox) -> Verdict {
+    /// Does all that the notes so far allow. The first call is this rank's arrival. `suspect` is
+    /// the rank that it blames for the epoch's failure.
+    pub(super) fn advance(
+        &mut self,
+        suspect: Option<usize>,
+        are_dead: impl FnOnce(&[usize]) -> bool,
+        outbox: &mut Outbox,
+    ) -> Verdict {
+        self.suspect = suspect.filter(|rank| self.electorate.members().contains(rank));
+        let verdict = self.vote(outbox);
+        if verdict != Verdict::NoQuorum {
+            return verdict;
+        }
+        let lost = Vec::from_iter(self.lost());
+        if lost.is_empty() || !are_dead(&lost) {
+            return verdict;
+        }
+        for rank in lost {
+            self.resigned(rank);
+        }
+        self.vote(outbox)
+    }
+
+    fn vote(&mut self, outbox: &mut Outbox) -> Verdict {
         if let Some(survivors) = &self.decision {
             return Verdict::Decided(survivors.clone());
         }
@@ -141,6 +183,9 @@ impl Agreement {
         if !self.has_proposed() {
             if let Some(&peer) = self.reachable.iter().find(|p| !self.promises.contains_key(p)) {
                 return self.awaits(peer);
+            }
+            if self.should_give_way() {
+                return Verdict::GivenUp;
             }
             let Some(survivors) = self.proposal() else { return Verdict::NoQuorum };
             self.tell_all(&Note::Propose(survivors.clone()), outbox);
@@ -172,6 +217,7 @@ impl Agreement {
                 accepted: self.accepted.clone(),
                 unreachable: self.lost().collect(),
                 resigned: self.electorate.resigned().clone(),
+                suspect: self.suspect,
             };
             if lowest == self.rank {
                 self.promises.insert(lowest, promise);
@@ -184,26 +230,52 @@ impl Agreement {
 
     /// What to propose once every reachable rank has promised. `None` if they are too few.
     fn proposal(&self) -> Option<Ranks> {
-        self.electorate.is_quorum(&self.reachable).then_some(())?;
+        if !self.electorate.is_quorum(&self.reachable) {
+            return None;
+        }
         let accepted = self.promises.values().filter_map(|promise| promise.accepted.as_ref());
         match accepted.max_by_key(|(leader, _)| leader) {
             Some((_, survivors)) => Some(survivors.clone()),
-            None => Some(self.connected()).filter(|ranks| self.electorate.is_quorum(ranks)),
+            None => Some(self.connected(&self.reachable))
+                .filter(|ranks| self.electorate.is_quorum(ranks)),
         }
     }
 
-    /// The reachable ranks, less those that must go for the rest to be linked to each other. The
-    /// rank with the most broken links goes first, and of two with as many, the higher.
-    fn connected(&self) -> Ranks {
+    /// Whether this leader is the one to be left out. The ranks that have given it up do not promise
+    /// to it, so it would otherwise go on without them. Withdrawing is safe at any time.
+    fn should_give_way(&self) -> bool {
+        let others = || self.promises.iter().filter(|&(&rank, _)| rank != self.rank);
+        if !others().any(|(_, promise)| promise.suspect == Some(self.rank)) {
+            return false;
+        }
+        let is_alive =
+            |rank: &usize| others().all(|(_, promise)| !promise.unreachable.contains(rank));
+        let alive = self.lost().filter(is_alive).chain(self.reachable.iter().copied()).collect();
+        let survivors = self.connected(&alive);
+        !survivors.contains(&self.rank) && self.electorate.is_quorum(&survivors)
+    }
+
+    /// The candidates, less those that must go for the rest to be linked to each other. The
+    /// rank with the most broken links goes first. Of two with as many it is the one that more of
+    /// the others blame: a rank that froze and thawed has lost the link to whoever gave it up, and
+    /// by then the others have heard who was silent. After that it is the higher.
+    fn connected(&self, candidates: &Ranks) -> Ranks {
         let mut broken = BTreeMap::<usize, Ranks>::new();
         for (&rank, promise) in self.promises.iter().filter(|(p, _)| self.reachable.contains(p)) {
-            for &peer in promise.unreachable.intersection(&self.reachable) {
+            for &peer in promise.unreachable.intersection(candidates) {
                 broken.entry(rank).or_default().insert(peer);
                 broken.entry(peer).or_default().insert(rank);
             }
         }
-        let mut ranks = self.reachable.clone();
-        while let Some((&worst, _)) = broken.iter().max_by_key(|(_, peers)| peers.len()) {
+        let mut blames = BTreeMap::<usize, usize>::new();
+        let witnesses = self.promises.iter().filter(|(rank, _)| !broken.contains_key(rank));
+        for suspect in witnesses.filter_map(|(_, promise)| promise.suspect) {
+            *blames.entry(suspect).or_default() += 1;
+        }
+        let mut ranks = candidates.clone();
+        while let Some((&worst, _)) =
+            broken.iter().max_by_key(|&(rank, peers)| (peers.len(), blames.get(rank)))
+        {
             ranks.remove(&worst);
             broken.retain(|&rank, peers| {
                 peers.remove(&worst);
@@ -229,94 +301,4 @@ impl Agreement {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-
-    use super::*;
-
-    /// Agreements whose notes arrive, and whose links end, in an order drawn from a seed.
-    struct Run {
-        ranks: Vec<Agreement>,
-        verdicts: Vec<Option<Verdict>>,
-        /// By sender and receiver. `None` is the end of the link, and nothing is read after it.
-        links: BTreeMap<(usize, usize), VecDeque<Option<Note>>>,
-    }
-
-    impl Run {
-        fn new(size: usize) -> Self {
-            let pairs = (0..size).flat_map(|a| (0..size).map(move |b| (a, b)));
-            Self {
-                ranks: (0..size).map(|rank| Agreement::new(rank, (0..size).collect())).collect(),
-                verdicts: (0..size).map(|_| None).collect(),
-                links: pairs.filter(|(a, b)| a != b).map(|pair| (pair, VecDeque::new())).collect(),
-            }
-        }
-
-        fn cut(&mut self, a: usize, b: usize) {
-            for pair in [(a, b), (b, a)] {
-                self.links.entry(pair).and_modify(|link| *link = [None].into());
-            }
-        }
-
-        fn deliver(&mut self, from: usize, to: usize) {
-            match self.links.get_mut(&(from, to)).and_then(VecDeque::pop_front) {
-                Some(Some(note)) => self.ranks[to].receive(from, note).unwrap(),
-                Some(None) => {
-                    self.links.remove(&(from, to));
-                    self.ranks[to].link_ended(from);
-                }
-                None => {}
-            }
-        }
-
-        fn advance(&mut self, rank: usize) {
-            if self.verdicts[rank].is_some() {
-                return;
-            }
-            let mut outbox = Outbox::new();
-            let verdict = self.ranks[rank].advance(&mut outbox);
-            let last = match &verdict {
-                Verdict::Awaits(_) => None,
-                Verdict::Decided(survivors) => Some(Note::Decided(survivors.clone())),
-                Verdict::NoQuorum => Some(Note::Withdrawn),
-            };
-            if let Some(note) = last {
-                self.ranks[rank].tell_all(&note, &mut outbox);
-                self.verdicts[rank] = Some(verdict);
-            }
-            for (to, note) in outbox {
-                self.links.entry((rank, to)).and_modify(|link| link.push_back(Some(note)));
-            }
-        }
-    }
-
-    #[test]
-    fn all_end_and_none_decide_differently_whenever_links_are_cut() {
-        for seed in 0..10_000 {
-            let rng = &mut fastrand::Rng::with_seed(seed);
-            let (size, calm) = (rng.usize(3..=5), rng.usize(20..200));
-            let mut run = Run::new(size);
-            for turn in 0.. {
-                let (a, b) = (rng.usize(..size), rng.usize(..size));
-                if rng.usize(..calm) == 0 && turn < 500 {
-                    run.cut(a, b);
-                }
-                run.deliver(a, b);
-                let was_undecided = run.verdicts[b].is_none();
-                run.advance(b);
-                // The worst moment to lose a rank is when only it knows the decision.
-                if was_undecided && run.verdicts[b].is_some() && rng.bool() {
-                    (0..size).for_each(|peer| run.cut(b, peer));
-                }
-                if run.verdicts.iter().all(Option::is_some) {
-                    break;
-                }
-                assert!(turn < 20_000, "seed {seed} does not end");
-            }
-            let mut decisions = Vec::from_iter(run.verdicts.into_iter().flatten());
-            decisions.retain(|verdict| *verdict != Verdict::NoQuorum);
-            decisions.dedup();
-            assert!(decisions.len() <= 1, "seed {seed} decides {decisions:?}");
-        }
-    }
-}
+mod tests;

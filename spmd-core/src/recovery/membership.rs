@@ -103,12 +103,18 @@ impl Membership {
     }
 
     /// Takes the agreement as far as it can go. Returns how it stands, and the notes to send.
-    pub(crate) fn advance(&mut self) -> (Step, Outbox) {
+    /// `suspect` is the culprit of this rank's failure, and `are_dead` asks the transport.
+    pub(crate) fn advance(
+        &mut self,
+        suspect: Option<usize>,
+        are_dead: impl FnOnce(&[usize]) -> bool,
+    ) -> (Step, Outbox) {
         self.is_over = true;
         let mut outbox = Outbox::new();
-        let step = match self.agreement.advance(&mut outbox) {
+        let step = match self.agreement.advance(suspect, are_dead, &mut outbox) {
             Verdict::Awaits(peer) => Step::Awaits(peer),
             Verdict::NoQuorum => Step::Failed(self.too_few()),
+            Verdict::GivenUp => Step::Failed(self.given_up()),
             Verdict::Decided(survivors) => {
                 outbox.extend(self.to_all(&Note::Decided(survivors.clone())));
                 if survivors.contains(&self.rank) {
@@ -176,9 +182,7 @@ impl Membership {
             _ => false,
         };
         let is_lawful = match (&self.links[from], note) {
-            (Link::Current, note) => {
-                note.and_then(|note| self.agreement.receive(from, note)).is_some()
-            }
+            (Link::Current, note) => note.is_some_and(|note| self.agreement.receive(from, note)),
             (Link::Behind, Some(Note::Decided(survivors))) => survivors == *self.members(),
             // A note of another epoch may name ranks that are not members of this one.
             _ => true,

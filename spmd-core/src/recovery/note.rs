@@ -26,6 +26,8 @@ pub(crate) struct Promise {
     pub(super) accepted: Option<(usize, Ranks)>,
     pub(super) unreachable: Ranks,
     pub(super) resigned: Ranks,
+    /// The rank that the sender blames for the epoch's failure.
+    pub(super) suspect: Option<usize>,
 }
 
 impl Note {
@@ -33,10 +35,11 @@ impl Note {
         let mut out = Writer::default();
         match self {
             Self::Arrived => out.put(0_u8),
-            Self::Promise(Promise { accepted, unreachable, resigned }) => {
+            Self::Promise(Promise { accepted, unreachable, resigned, suspect }) => {
                 put_ranks(out.put(1_u8), accepted.iter().map(|(leader, _)| leader));
                 put_ranks(&mut out, accepted.iter().flat_map(|(_, survivors)| survivors));
-                put_ranks(put_ranks(&mut out, unreachable), resigned)
+                put_ranks(put_ranks(&mut out, unreachable), resigned);
+                put_ranks(&mut out, suspect)
             }
             Self::Propose(survivors) => put_ranks(out.put(2_u8), survivors),
             Self::Accept => out.put(3_u8),
@@ -61,6 +64,7 @@ impl Note {
                 accepted: ranks()?.pop_first().zip(Some(ranks()?)),
                 unreachable: ranks()?,
                 resigned: ranks()?,
+                suspect: ranks()?.pop_first(),
             }),
             2 => Self::Propose(ranks()?),
             3 => Self::Accept,
@@ -85,7 +89,12 @@ mod tests {
     fn a_note_comes_back_whole_or_is_refused() {
         let (members, some) = (Ranks::from([0, 2, 5]), Ranks::from([2, 5]));
         let promise = |accepted| {
-            Note::Promise(Promise { accepted, unreachable: [0].into(), resigned: Ranks::new() })
+            Note::Promise(Promise {
+                accepted,
+                unreachable: [0].into(),
+                resigned: Ranks::new(),
+                suspect: Some(2),
+            })
         };
         let bare = [Note::Arrived, Note::Accept, Note::Resigned, Note::Withdrawn, promise(None)];
         let listing =

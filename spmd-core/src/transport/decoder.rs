@@ -70,14 +70,29 @@ impl Decoder {
                     let (start, piece) =
                         (header.len as usize - *missing, take(&mut bytes, *missing));
                     match buffer {
-                        Some(to) => {
-                            to.write(|to| to[start..][..piece.len()].copy_from_slice(piece))
-                        }
+                        Some(to) => to
+                            .write(|to| spmd_kernels::copy(&mut to[start..][..piece.len()], piece)),
                         None => receiver.feed(from, header, piece),
                     }
                     self.advance(receiver, piece.len());
                 }
                 (Position::Ignored, _) => return,
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn parts(&mut self, receiver: &mut dyn Receiver, from: usize, parts: [&[u8]; 2]) {
+        let [first, payload] = parts;
+        match bytemuck::try_from_bytes::<Header>(first) {
+            Ok(header) if header.len as usize == payload.len() && self.are_all_between() => {
+                if !receiver.slice(from, header, payload, &mut self.pool) {
+                    (self.source, self.position) = (from, Position::Ignored);
+                }
+            }
+            _ => {
+                self.bytes(receiver, from, first);
+                self.bytes(receiver, from, payload);
             }
         }
     }
@@ -124,10 +139,14 @@ impl Decoder {
     }
 
     #[inline]
+    fn are_all_between(&self) -> bool {
+        matches!(self.position, Position::Between) && self.suspended.is_empty()
+    }
+
+    #[inline]
     fn turn_to(&mut self, from: usize) {
         let previous = std::mem::replace(&mut self.source, from);
-        let all_between = matches!(self.position, Position::Between) && self.suspended.is_empty();
-        if previous != from && !all_between {
+        if previous != from && !self.are_all_between() {
             let resumed = self.suspended.remove(&from).unwrap_or_default();
             match std::mem::replace(&mut self.position, resumed) {
                 Position::Between => {}

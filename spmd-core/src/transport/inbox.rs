@@ -30,6 +30,13 @@ impl<'a> Inbox<'a> {
         self.decoder.bytes(self.receiver, from, bytes);
     }
 
+    /// As [`bytes`](Self::bytes) with one part and then the other. It is quickest for the two parts of
+    /// one [frame](super::Frame::bytes).
+    #[inline]
+    pub fn parts(&mut self, from: usize, parts: [&[u8]; 2]) {
+        self.decoder.parts(self.receiver, from, parts);
+    }
+
     /// As [`bytes`](Self::bytes), but with one `read` from `stream`, straight into the receiver's
     /// buffer where that pays. Returns what the `read` returned, so 0 is the end of the stream.
     ///

@@ -4,15 +4,19 @@
 //! # Why it is sound
 //!
 //! A [`View`] is a slice with its lifetime erased. It is made only from a `&'buf [u8]` given to a
-//! [`Loans<'buf>`], which records its slot. A `Loans` exists only inside [`Loans::scope`], so it
-//! cannot be leaked, and it is dropped within `'buf`, on a panic too. A view is read only under its
-//! slot's lock, and only by that drop or by the slot's [`Shared`].
+//! [`Loans<'buf>`], which records its slot. Unless `'buf` is `'static`, a `Loans` exists only inside
+//! [`Loans::scope`], so it cannot be leaked, and its drop revokes it within `'buf`, on a panic too. A
+//! view is read only under its slot's lock, and only in revoking or by the slot's [`Shared`].
 //!
-//! For each slot, the drop either sees that the reader is gone, or takes the lock and replaces the
+//! For each slot, revoking either sees that the reader is gone, or takes the lock and replaces the
 //! view with a copy. In the first case no reader is left, because a slot has one reader at a time,
 //! and the reader's release of `in_use` orders its reads before the sender's next write. The stale
 //! view is overwritten before the slot has another reader. In the second case a reader has either
 //! finished or will find the copy. So it does not matter what a transport does with a packet.
+//!
+//! A slot whose reader is gone may be lent again while the first `Loans` still lists it, so revoking
+//! can copy the view of another `Loans`. That one has not got past the slot either, since the view
+//! has a reader, and cannot meanwhile: one thread at a time has a pool and all its `Loans`.
 //!
 //! Nobody holds two slots' locks at once, and no lock is held while a transport runs.
 
@@ -45,8 +49,8 @@ pub(crate) struct Shared(Arc<Slot>);
 pub(crate) struct Pool {
     /// Each in order of use, so the front is the likeliest to be free.
     classes: [VecDeque<Arc<Slot>>; CLASSES],
-    /// The list of the last `Loans`, kept for its capacity.
-    spare: Vec<Arc<Slot>>,
+    /// Whether a frame has ever become a packet. Only a packet can be lent.
+    pub(crate) has_made_packets: bool,
 }
 
 /// The views that are out on buffers which live for `'buf`.
@@ -162,19 +166,21 @@ impl<'buf> Loans<'buf> {
         self.slots.len()
     }
 
-    /// Ends every loan now, and leaves the list to the next `Loans`.
-    pub(crate) fn finish(&mut self, pool: &mut Pool) {
-        self.revoke();
-        pool.spare = std::mem::take(&mut self.slots);
+    /// Ends every loan now.
+    #[inline(always)]
+    pub(crate) fn revoke(&mut self) {
+        if self.has_lent() {
+            self.copy_views();
+        }
     }
 
     /// From the last, so that a receiver who turns up now can still take the first in place.
-    fn revoke(&mut self) {
+    fn copy_views(&mut self) {
         while let Some(slot) = self.slots.pop() {
             if slot.in_use.load(Acquire) {
                 let mut contents = slot.contents.lock();
                 if let Some(view) = contents.view.take() {
-                    // SAFETY: only this `Loans` has lent since it began, and it lives within `'buf`.
+                    // SAFETY: the view has a reader, so its loan is not over. See the module's argument.
                     contents.set_copy(unsafe { &*view.0 });
                 }
             }
@@ -182,20 +188,21 @@ impl<'buf> Loans<'buf> {
     }
 }
 
+impl Default for Loans<'static> {
+    fn default() -> Self {
+        Self { slots: Vec::new(), buffers: PhantomData }
+    }
+}
+
 impl Drop for Loans<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.slots.is_empty() {
-            self.revoke();
-        }
+        self.revoke();
     }
 }
 
 impl Lendable<'_> {
     pub(crate) fn lend(self, pool: &mut Pool) -> Shared {
-        if self.slots.capacity() == 0 {
-            *self.slots = std::mem::take(&mut pool.spare);
-        }
         let slot = pool.slot(self.bytes.len());
         self.slots.push(slot.clone());
         slot.contents.lock().view = Some(View(self.bytes));
@@ -209,7 +216,9 @@ impl Contents {
         self.copy.clear();
         self.copy.reserve_exact(bytes.len());
         let piece = if bytes.len() <= SHORT_COPY { PIECE } else { bytes.len() };
-        bytes.chunks(piece).for_each(|piece| self.copy.extend_from_slice(piece));
+        for piece in bytes.chunks(piece) {
+            spmd_kernels::append(&mut self.copy, piece);
+        }
     }
 }
 
@@ -268,7 +277,7 @@ mod model {
                     }));
                     if linger {
                         loans.outstanding();
-                        loans.finish(&mut pool);
+                        loans.revoke();
                     }
                 });
                 shadow.with_mut(|_| buffer.fill(0));

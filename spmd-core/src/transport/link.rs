@@ -1,9 +1,13 @@
 //! The trait that a backend implements.
 
+use std::sync::atomic::AtomicU64;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::frame::Frame;
 use super::inbox::Inbox;
+use super::pieces::Pieces;
+use super::upkeep::Upkeep;
 use crate::error::Result;
 
 /// One rank's links to all the others.
@@ -14,7 +18,7 @@ use crate::error::Result;
 ///
 /// The engine bounds what it has under way to each peer, so a transport's queues need no bound of
 /// their own. It also spins before it sleeps, so a transport need not.
-pub trait Transport: Send {
+pub trait Transport: Send + 'static {
     /// This rank, below [`size`](Self::size). It never changes.
     fn rank(&self) -> usize;
 
@@ -34,6 +38,15 @@ pub trait Transport: Send {
     ///
     /// An error fails the world.
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()>;
+
+    /// As [`send`](Self::send), for a frame whose payload lies in pieces, as the rows of a transpose
+    /// do. Its bytes are `header` and then those. A transport that can gather them straight into its
+    /// own memory saves a copy.
+    ///
+    /// `false` says that it has sent nothing. The engine then joins the pieces, and calls `send`.
+    fn send_pieces(&mut self, _dest: usize, _header: &[u8], _payload: Pieces<'_>) -> bool {
+        false
+    }
 
     /// Whether all that was sent to `dest` will arrive without further calls, or the link has
     /// ended. A send does not return before this is true.
@@ -57,10 +70,38 @@ pub trait Transport: Send {
         None
     }
 
+    /// Memory of that rank which this one can read and write, for a transport that has some. Ranks
+    /// that all see each other's windows run barriers and short all-reduces there, with no frames.
+    ///
+    /// A window is all zeros at first, and only the engine uses it. All are as long: 2,048 words serve
+    /// the world and a dozen groups, and they best start on a multiple of 128 bytes. The answer for a
+    /// rank never changes, even once its link has ended.
+    fn shared_window(&self, _rank: usize) -> Option<&[AtomicU64]> {
+        None
+    }
+
     /// Whether other ranks still need this one to pass their frames on. While they do, a rank that
     /// closes keeps polling.
     fn relaying(&self) -> bool {
         false
+    }
+
+    /// Whether the processes of all these ranks are known to have ended, and no other rank has gone
+    /// on without this one. A recovery asks before it gives up for lack of a majority, and the
+    /// answer may take a moment. A link that has ended is no proof: a false `true` can split a world.
+    fn are_dead(&mut self, _ranks: &[usize]) -> bool {
+        false
+    }
+
+    /// Called once when a world starts, before any other call that takes `&mut self`.
+    ///
+    /// While the program computes, a progress thread polls the transport, as often as `upkeep` is
+    /// told. A transport may return a waker that makes a sleeping [`poll`](Self::poll) return, or
+    /// else the next one. The thread then sleeps inside `poll`, and not between polls.
+    ///
+    /// A wrapper may fail to forward this call, so a transport must be right without it.
+    fn attach(&mut self, _upkeep: Upkeep) -> Option<Waker> {
+        None
     }
 
     /// Ends the links without losing what was sent, and gives up once nothing has moved for
@@ -100,6 +141,10 @@ impl<T: Transport + ?Sized> Transport for Box<T> {
         (**self).poll(inbox, wait)
     }
 
+    fn send_pieces(&mut self, dest: usize, header: &[u8], payload: Pieces<'_>) -> bool {
+        (**self).send_pieces(dest, header, payload)
+    }
+
     fn flushed(&self, dest: usize) -> bool {
         (**self).flushed(dest)
     }
@@ -112,8 +157,20 @@ impl<T: Transport + ?Sized> Transport for Box<T> {
         (**self).host()
     }
 
+    fn shared_window(&self, rank: usize) -> Option<&[AtomicU64]> {
+        (**self).shared_window(rank)
+    }
+
     fn relaying(&self) -> bool {
         (**self).relaying()
+    }
+
+    fn are_dead(&mut self, ranks: &[usize]) -> bool {
+        (**self).are_dead(ranks)
+    }
+
+    fn attach(&mut self, upkeep: Upkeep) -> Option<Waker> {
+        (**self).attach(upkeep)
     }
 
     fn close(&mut self, wait: Duration) -> Result<()> {

@@ -11,7 +11,9 @@ mod inbox;
 mod lending;
 mod link;
 mod payload;
+mod pieces;
 mod receiver;
+mod upkeep;
 
 use std::time::Duration;
 
@@ -22,7 +24,9 @@ pub use inbox::Inbox;
 pub(crate) use lending::{Loans, Pool};
 pub use link::Transport;
 pub(crate) use payload::Payload;
+pub use pieces::Pieces;
 pub(crate) use receiver::Receiver;
+pub use upkeep::Upkeep;
 
 pub use crate::wire::codec;
 

@@ -1,21 +1,23 @@
 //! The payloads of control frames. Decoding gives `None` for any nonsense.
 
 use std::fmt::{self, Display};
-use std::panic::Location;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+use spmd_codec::MAX_SITE;
+pub(crate) use spmd_codec::site;
 
+use super::VERSION;
 use super::codec::{Reader, Writer};
 use super::header::Limits;
 use super::signature::Signature;
 use crate::error::{Error, ErrorKind};
 use crate::placement::Place;
 
-/// The longest source location.
-pub(crate) const MAX_SITE: usize = 400;
 /// The longest description of a call.
 const MAX_CALL: usize = 540;
+/// The longest description of an element type.
+const MAX_ELEMENT: usize = 120;
 /// The most groups of which a report says how far their collectives have got.
 pub(crate) const MAX_GROUPS: usize = 256;
 /// The longest cause of a failure.
@@ -46,14 +48,38 @@ const KINDS: [ErrorKind; 12] = {
 pub(crate) struct Hello {
     pub(crate) limits: Limits,
     pub(crate) place: Place,
+    pub(crate) program: Program,
     pub(crate) recoverable: bool,
+}
+
+/// What decides how the source lines of two ranks are compared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Program {
+    /// A hash of the executable's name.
+    pub(crate) name: u64,
+    pub(crate) is_strict: bool,
+}
+
+/// A rank's last words.
+pub(crate) struct Goodbye {
+    /// How many collectives of the whole world it has begun.
+    pub(crate) begun: u64,
+    /// Its latest collectives that others may not have made.
+    pub(crate) last_calls: Vec<Record>,
 }
 
 /// A collective call, and where the program made it.
 #[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub(crate) signature: Signature,
-    pub(crate) site: String,
+    pub(crate) site: Site,
+}
+
+/// What a signature has only as hashes, in words.
+#[derive(Clone, Debug)]
+pub(crate) struct Site {
+    pub(crate) line: String,
+    pub(crate) element: String,
 }
 
 /// What a rank says about itself when it is asked what it waits for.
@@ -66,11 +92,13 @@ pub(crate) struct Report {
     pub(crate) obstacle: Obstacle,
     /// The ranks from which a frame may move the call on.
     pub(crate) waits_for: Vec<u32>,
+    /// The ranks from which a frame may move on a collective that the call does not wait for.
+    pub(crate) background: Vec<u32>,
     /// In rank order, for the peers that it has dealt with.
     pub(crate) counts: Vec<FrameCounts>,
     /// The collective that it is in.
     pub(crate) current: Option<Record>,
-    /// Earlier collectives that others may not have made.
+    /// Its other collectives that others may not have made.
     pub(crate) earlier: Vec<Record>,
     /// The call cannot return before a message has passed between this rank and each of these.
     pub(crate) partners: Vec<u32>,
@@ -107,29 +135,68 @@ pub(crate) enum Cap {
 #[repr(C)]
 pub(crate) struct FrameCounts {
     pub(crate) peer: u64,
+    /// `u64::MAX` if more are going to follow whatever the ranks do.
     pub(crate) sent: u64,
     pub(crate) taken: u64,
 }
 
 /// The longest payload of a control frame in a world of that size.
 pub(crate) fn max_control(size: usize) -> usize {
-    (24 << 10) + size * (size_of::<FrameCounts>() + 3 * size_of::<u32>())
+    (28 << 10) + size * (size_of::<FrameCounts>() + 4 * size_of::<u32>())
 }
 
 impl Hello {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();
-        out.put(self.limits).list(self.place.host.as_slice()).list(self.place.cores.as_slice());
-        out.put(u8::from(self.recoverable));
+        out.put(VERSION).put(self.limits);
+        out.list(self.place.host.as_slice()).list(self.place.cores.as_slice());
+        out.list(self.place.window.as_slice());
+        out.put(self.program.name).put([self.program.is_strict, self.recoverable].map(u8::from));
+        out.into_bytes()
+    }
+
+    /// Whether the peer that sent these bytes has this rank's version and byte order.
+    pub(crate) fn is_compatible(bytes: &[u8]) -> bool {
+        bytes.starts_with(&VERSION.to_ne_bytes())
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut input = Reader::new(bytes.strip_prefix(&VERSION.to_ne_bytes())?);
+        let limits = input.get()?;
+        let (host, cores) = (input.list()?.pop(), input.list()?.pop());
+        let place = Place { host, cores, window: input.list()?.pop() };
+        let program = Program { name: input.get()?, is_strict: input.get::<u8>()? != 0 };
+        Some(Self { limits, place, program, recoverable: input.get::<u8>()? != 0 })
+            .filter(|_| input.is_empty())
+    }
+}
+
+impl Site {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::default();
+        self.put(&mut out);
         out.into_bytes()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut input = Reader::new(bytes);
-        let limits = input.get()?;
-        let place = Place { host: input.list()?.pop(), cores: input.list()?.pop() };
-        Some(Self { limits, place, recoverable: input.get::<u8>()? != 0 })
-            .filter(|_| input.is_empty())
+        let input = &mut Reader::new(bytes);
+        Self::get(input).filter(|_| input.is_empty())
+    }
+
+    fn put(&self, out: &mut Writer) {
+        out.text(&self.line, MAX_SITE).text(&self.element, MAX_ELEMENT);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Option<Self> {
+        Some(Self { line: input.text(MAX_SITE)?, element: input.text(MAX_ELEMENT)? })
+    }
+}
+
+/// Reads as `all_reduce(Sum) on 3 f64 at src/main.rs:7`.
+impl Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { signature, site } = self;
+        write!(f, "{} at {}", signature.describe(|| site.element.clone()), site.line)
     }
 }
 
@@ -148,6 +215,7 @@ impl Report {
         put_records(&mut out, self.current.as_slice());
         put_records(&mut out, &self.earlier);
         out.list(&self.partners).list(&self.needs).list(&self.begun).put(number(self.leaver));
+        out.list(&self.background);
         out.into_bytes()
     }
 
@@ -175,6 +243,7 @@ impl Report {
             needs: ranks(input)?,
             begun: input.list()?,
             leaver: get_rank(input, size)?,
+            background: ranks(input)?,
         };
         input.is_empty().then_some(report)
     }
@@ -209,23 +278,18 @@ impl Display for Cap {
     }
 }
 
-/// `file:line`, without the start of a path that is too long for the wire.
-pub(crate) fn site(location: &Location<'_>) -> String {
-    let file = location.file();
-    let shortest = file.len().saturating_sub(MAX_SITE / 2);
-    let start = (shortest..).find(|&start| file.is_char_boundary(start)).unwrap_or_default();
-    format!("{}:{}", &file[start..], location.line())
-}
+impl Goodbye {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::default();
+        put_records(out.put(self.begun), &self.last_calls);
+        out.into_bytes()
+    }
 
-pub(crate) fn encode_goodbye(records: &[Record]) -> Vec<u8> {
-    let mut out = Writer::default();
-    put_records(&mut out, records);
-    out.into_bytes()
-}
-
-pub(crate) fn decode_goodbye(bytes: &[u8]) -> Option<Vec<Record>> {
-    let mut input = Reader::new(bytes);
-    get_records(&mut input).filter(|_| input.is_empty())
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let input = &mut Reader::new(bytes);
+        let goodbye = Self { begun: input.get()?, last_calls: get_records(input)? };
+        input.is_empty().then_some(goodbye)
+    }
 }
 
 pub(crate) fn encode_failure(error: &Error) -> Vec<u8> {
@@ -243,7 +307,7 @@ pub(crate) fn decode_failure(bytes: &[u8], size: usize) -> Option<Error> {
     use ErrorKind::{Deadlock, Left, Mismatch, PendingCap, Timeout};
     let cause = match kind {
         // These list the ranks' calls, one to a line.
-        Mismatch | Deadlock | PendingCap | Timeout | Left => input.lines(MAX_CAUSE)?,
+        Mismatch | Deadlock | PendingCap | Timeout | Left => spmd_codec::lines(input, MAX_CAUSE)?,
         _ => input.text(MAX_CAUSE)?,
     };
     let error = culprit.into_iter().fold(Error::new(kind, cause), Error::with_culprit);
@@ -264,12 +328,12 @@ fn get_rank(input: &mut Reader<'_>, size: usize) -> Option<Option<usize>> {
 fn put_records(out: &mut Writer, records: &[Record]) {
     out.put(records.len() as u8);
     for record in records {
-        out.put(record.signature).text(&record.site, MAX_SITE);
+        record.site.put(out.put(record.signature));
     }
 }
 
 fn get_records(input: &mut Reader<'_>) -> Option<Vec<Record>> {
     (0..input.get::<u8>()?)
-        .map(|_| Some(Record { signature: input.get()?, site: input.text(MAX_SITE)? }))
+        .map(|_| Some(Record { signature: input.get()?, site: Site::get(input)? }))
         .collect()
 }

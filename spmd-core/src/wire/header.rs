@@ -23,33 +23,33 @@ pub(crate) const FRAME_COST: u64 = 512;
 #[repr(C)]
 pub(crate) struct Header {
     kind: u8,
-    /// Which of the sender's announced source locations made a collective call, or 0.
+    /// Which of the sender's announced sites tells the call's line and element type, or 0.
     pub(crate) site: u8,
     /// Credit rides on other frames, so that ranks that talk both ways need no `Credit` frames.
     pub(crate) credit: Credit,
     /// Bytes of payload in this frame.
     pub(crate) len: u32,
-    /// Bytes in the whole message. In a `Credit`, what is returned of the granted messages' window.
-    /// In a `Goodbye`, how many collectives of the whole world the sender has begun.
+    /// Bytes in the whole message that the frame is a segment or an offer of.
     pub(crate) total: u64,
     pub(crate) signature: Signature,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// A segment of a message that was paid for with credit, or of a collective.
+    /// A segment of a message that was paid for with credit.
     Data = 1,
     /// A segment of a message that a posted receive has asked for.
     Granted,
-    /// The header of a message for which the sender has no credit. The receiver holds it.
+    /// The header of a message for which the sender has no credit. The receiver holds it. The
+    /// payload is the offer's number.
     Offer,
-    /// Asks for an offered message.
+    /// Asks for an offered message, with the offer's signature and payload.
     Grant,
-    /// Nothing but returned credit.
+    /// Nothing but returned credit. A payload says how much of the window for granted messages.
     Credit,
-    /// The sender's limits, its host, and whether it is recoverable. The first frame.
+    /// The sender's version, limits and host, and whether it is recoverable. The first frame.
     Hello,
-    /// A source location, which later headers name by its number.
+    /// A source line and an element type, which later headers name by its number.
     Site,
     /// Asks what the receiver is waiting for.
     Query,
@@ -63,19 +63,26 @@ pub(crate) enum Kind {
     Failure,
     /// An offer beyond the number that a receiver holds. It is dropped unless it is wanted at once.
     ExtraOffer,
-    /// Asks the receiver to repeat an extra offer in this group: with `count` 1, one with this tag.
+    /// Asks the receiver to repeat the extra offer on the signature's channel. With a payload, any
+    /// tag of that group will do.
     Want,
     /// The sender has no extra offers left, so it needs no more `Want` frames.
     Drained,
     /// Asks for a `Pong`, which proves that all earlier frames have arrived.
     Ping,
     Pong,
-    /// The sender is about to warn of a long wait, or with `total` 1, has warned.
-    Warning,
+    /// The sender is about to warn of a long wait.
+    WarningDue,
     /// A step of a recovery, or a failed rank's word that it takes no part. No engine gets one.
     Recovery,
     /// From one recorder of profiles to another. A rank that has none ignores it.
     Profile,
+    /// The sender has warned of a long wait.
+    WarningGiven,
+    /// The signature's call waits for the receiver's part in its shared window.
+    Awaiting,
+    /// The sender has published a part in its shared window, and was asked to say so.
+    Published,
 }
 
 /// What a receiver gives back of its limits, for what its program has taken.
@@ -108,12 +115,37 @@ impl Header {
         Self { signature, total, ..Self::new(kind) }
     }
 
+    pub(crate) fn with_kind(self, kind: Kind) -> Self {
+        Self { kind: kind as u8, ..self }
+    }
+
     #[inline]
     pub(crate) fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const KINDS: [Kind; 20] = [
-            Data, Granted, Offer, Grant, Credit, Hello, Site, Query, Report, Moving, Goodbye,
-            Failure, ExtraOffer, Want, Drained, Ping, Pong, Warning, Recovery, Profile,
+        const KINDS: [Kind; 23] = [
+            Data,
+            Granted,
+            Offer,
+            Grant,
+            Credit,
+            Hello,
+            Site,
+            Query,
+            Report,
+            Moving,
+            Goodbye,
+            Failure,
+            ExtraOffer,
+            Want,
+            Drained,
+            Ping,
+            Pong,
+            WarningDue,
+            Recovery,
+            Profile,
+            WarningGiven,
+            Awaiting,
+            Published,
         ];
         KINDS.get(usize::from(self.kind.wrapping_sub(1))).copied()
     }
@@ -142,9 +174,10 @@ impl Header {
     /// Whether the frame can end a wait, or cause one that can. The proof of a deadlock counts these.
     #[inline]
     pub(crate) fn can_unblock(&self) -> bool {
-        use Kind::{Failure, Goodbye, Hello, Moving, Profile, Query, Report, Site, Warning};
-        let passive = [Hello, Site, Query, Report, Moving, Goodbye, Failure, Warning, Profile];
-        !passive.iter().any(|&kind| self.is(kind))
+        use Kind::*;
+        let active =
+            [Data, Granted, Offer, ExtraOffer, Grant, Want, Drained, Credit, Ping, Pong, Published];
+        active.iter().any(|&kind| self.is(kind))
     }
 }
 

@@ -1,34 +1,36 @@
 //! The calls that tell which ranks share a machine, and divide its cores among them.
 
-mod cgroup;
-mod cores;
-mod identity;
-
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
+use spmd_host::Allowance;
 
 use super::World;
-use crate::driver::Outset;
+use crate::endpoint::StartInfo;
 use crate::error::Result;
 use crate::group::Group;
 use crate::placement::Cores;
 use crate::proto::Start;
 use crate::transport::Transport;
-use cores::Allowance;
 
 /// For a rank that starts on this thread, or on one that it spawns.
-pub(crate) fn outset_of(transport: &dyn Transport, start: Start) -> Outset {
+pub(crate) fn start_info(transport: &dyn Transport, start: Start) -> StartInfo {
     let cores = match (transport.host(), start) {
         // A simulation is the same on every machine.
         (host, _) if transport.is_simulated() => host.map(|_| Cores { id: 0, count: 1 }),
         (None, Start::Apart) => None,
         _ => {
-            let cores = cores::allowed();
+            let cores = spmd_host::allowed_cores();
             Some(Cores { id: FxBuildHasher.hash_one(&cores), count: cores.len() as u64 })
         }
     };
-    Outset { start, cores }
+    StartInfo { start, cores }
+}
+
+/// Stands in for [`Transport::host`] where that is not known. On other systems than Linux, only the
+/// ranks of one process share it.
+fn local_host() -> u64 {
+    spmd_host::host_id().unwrap_or_else(spmd_host::process_id)
 }
 
 impl<T: Transport> World<T> {
@@ -46,8 +48,8 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_Comm_split_type", alias = "MPI_COMM_TYPE_SHARED", alias = "LOCAL_RANK")]
     #[track_caller]
-    pub fn split_host(&mut self) -> Result<Group> {
-        self.split(self.driver.host().unwrap_or_else(identity::host), 0)
+    pub fn split_host(&self) -> Result<Group> {
+        self.split(self.endpoint().facts().host.unwrap_or_else(local_host), 0)
     }
 
     /// Collective. This rank's fair share of the cores that it may use, and at least 1: the size for
@@ -55,7 +57,7 @@ impl<T: Transport> World<T> {
     ///
     /// Each core is divided among the ranks that are allowed to run on it, and a cgroup's CPU limit
     /// among the ranks in that cgroup. So the answer is right whether or not a launcher has bound the
-    /// ranks to cores. Inside [`within`](Self::within), only the group's ranks are counted.
+    /// ranks to cores. On a group's handle, only the group's ranks are counted.
     ///
     /// ```
     /// # spmd::mem::launch(2, |world| {
@@ -65,9 +67,9 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "OMP_NUM_THREADS", alias = "available_parallelism")]
     #[track_caller]
-    pub fn cores_per_rank(&mut self) -> Result<usize> {
-        let kernel = identity::kernel().or(self.driver.host()).unwrap_or_else(identity::host);
-        let ours = Allowance::of_this_thread(kernel);
+    pub fn cores_per_rank(&self) -> Result<usize> {
+        let ours =
+            Allowance::of_this_thread(self.endpoint().facts().host.unwrap_or_else(local_host));
         let all = self.all_gather(&ours.to_words())?;
         Ok(ours.share_among(&all))
     }

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice};
 
+use super::World;
 use super::terms::{Terms, resolve};
-use super::{World, run};
-use crate::driver::{self, Awaited, Driver, Gate, One, Outgoing, Patience};
+use crate::endpoint::Deadline;
 use crate::error::Result;
-use crate::group::Group;
-use crate::proto::{Call, Length, Method, Pattern, RecvOp, Sink};
+use crate::proto::{Call, Method, Pattern, RecvOp, SendOp};
 use crate::transport::Transport;
 
 /// A message that is waiting to be received.
@@ -56,33 +55,27 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_Send", alias = "MPI_Bsend")]
     #[track_caller]
-    pub fn send<E: Pod>(&mut self, dest: usize, tag: u32, data: &[E]) -> Result<()> {
-        self.call(Terms::of(&Method::Tagged("send"), tag).element::<E>(), |driver, call| {
-            send(driver, call, dest, cast_slice(data))
+    pub fn send<E: Pod>(&self, dest: usize, tag: u32, data: &[E]) -> Result<()> {
+        self.call(Terms::of(&Method::Tagged("send"), tag).element::<E>(), |state, call| {
+            state.send(call, self.resolve(call, "destination", dest)?, cast_slice(data))
         })
     }
 
     /// Receives the oldest message from `source` with this tag, whatever its length.
     #[doc(alias = "MPI_Recv")]
     #[track_caller]
-    pub fn recv<E: Pod>(&mut self, source: usize, tag: u32) -> Result<Vec<E>> {
-        self.call(Terms::of(&Method::Tagged("recv"), tag).element::<E>(), |driver, call| {
-            Ok(recv(driver, call, Some(resolve(call, "source", source)?))?.1)
-        })
+    pub fn recv<E: Pod>(&self, source: usize, tag: u32) -> Result<Vec<E>> {
+        Ok(self
+            .receive_vector(Terms::of(&Method::Tagged("recv"), tag).element::<E>(), Some(source))?
+            .1)
     }
 
     /// Receives into the start of `buffer`, and returns the number of elements.
     #[track_caller]
-    pub fn recv_into<E: Pod>(
-        &mut self,
-        source: usize,
-        tag: u32,
-        buffer: &mut [E],
-    ) -> Result<usize> {
-        self.call(Terms::of(&Method::Tagged("recv_into"), tag).element::<E>(), |driver, call| {
-            let mut op = into_slice(call.0, resolve(call, "source", source)?, buffer);
-            driver::recv(driver, call, One(&mut op, Sink::Copy(cast_slice_mut(buffer))))?;
-            Ok(op.outcome()?.1 / size_of::<E>())
+    pub fn recv_into<E: Pod>(&self, source: usize, tag: u32, buffer: &mut [E]) -> Result<usize> {
+        self.call(Terms::of(&Method::Tagged("recv_into"), tag).element::<E>(), |state, call| {
+            let op = RecvOp::for_slice(self.resolve(call, "source", source)?, buffer);
+            Ok(state.receive(call, op, None)?.1 / size_of::<E>())
         })
     }
 
@@ -93,11 +86,8 @@ impl<T: Transport> World<T> {
     /// the world.
     #[doc(alias = "MPI_ANY_SOURCE")]
     #[track_caller]
-    pub fn recv_any<E: Pod>(&mut self, tag: u32) -> Result<(usize, Vec<E>)> {
-        self.call(Terms::of(&Method::Tagged("recv_any"), tag).element::<E>(), |driver, call| {
-            let (source, elements) = recv(driver, call, None)?;
-            Ok((driver.source_in(call.1, source)?, elements))
-        })
+    pub fn recv_any<E: Pod>(&self, tag: u32) -> Result<(usize, Vec<E>)> {
+        self.receive_vector(Terms::of(&Method::Tagged("recv_any"), tag).element::<E>(), None)
     }
 
     /// Waits for a message from `source` with `tag`, where `None` means any, and leaves it to be
@@ -105,10 +95,10 @@ impl<T: Transport> World<T> {
     /// without failing the world.
     #[doc(alias = "MPI_Probe", alias = "MPI_ANY_TAG")]
     #[track_caller]
-    pub fn probe(&mut self, source: Option<usize>, tag: Option<u32>) -> Result<Status> {
+    pub fn probe(&self, source: Option<usize>, tag: Option<u32>) -> Result<Status> {
         loop {
             if let Some(status) =
-                self.look(&Method::Named("probe"), source, tag, Patience::Unlimited)?
+                self.look(&Method::Named("probe"), source, tag, Deadline::Never)?
             {
                 return Ok(status);
             }
@@ -119,20 +109,20 @@ impl<T: Transport> World<T> {
     /// [`Left`](crate::ErrorKind::Left) once every rank that could send such a message has left.
     #[doc(alias = "MPI_Iprobe")]
     #[track_caller]
-    pub fn try_probe(&mut self, source: Option<usize>, tag: Option<u32>) -> Result<Option<Status>> {
-        self.look(&Method::Named("try_probe"), source, tag, Patience::None)
+    pub fn try_probe(&self, source: Option<usize>, tag: Option<u32>) -> Result<Option<Status>> {
+        self.look(&Method::Named("try_probe"), source, tag, Deadline::Now)
     }
 
     /// As [`probe`](Self::probe), but it gives `None` if no such message has come within `limit`,
     /// or none can. The world stays sound, and its own timeout does not apply.
     #[track_caller]
     pub fn probe_timeout(
-        &mut self,
+        &self,
         source: Option<usize>,
         tag: Option<u32>,
         limit: Duration,
     ) -> Result<Option<Status>> {
-        self.look(&Method::Named("probe_timeout"), source, tag, Patience::For(limit))
+        self.look(&Method::Named("probe_timeout"), source, tag, Deadline::In(limit))
     }
 
     /// Sends and receives at once, so it works at any size however full the limits are. `None`
@@ -152,7 +142,7 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Sendrecv", alias = "MPI_PROC_NULL")]
     #[track_caller]
     pub fn send_recv<E: Pod>(
-        &mut self,
+        &self,
         dest: impl Into<Option<usize>>,
         source: impl Into<Option<usize>>,
         tag: u32,
@@ -160,91 +150,59 @@ impl<T: Transport> World<T> {
         buffer: &mut [E],
     ) -> Result<usize> {
         let (dest, source) = (dest.into(), source.into());
-        self.call(Terms::of(&Method::Tagged("send_recv"), tag).element::<E>(), |driver, call| {
-            let send =
-                dest.map(|dest| outgoing(driver, call, dest, cast_slice(data))).transpose()?;
-            let source = source.map(|source| resolve(call, "source", source)).transpose();
-            let mut op =
-                source.clone().ok().flatten().map(|source| into_slice(call.0, source, buffer));
-            let receive = op.as_mut().map(|op| One(op, Sink::Copy(cast_slice_mut(buffer))));
-            match (&send, receive) {
-                (Some(send), Some(receive)) => driver::swap(driver, call, send, receive)?,
-                (None, Some(receive)) => driver::recv(driver, call, receive)?,
-                (Some(send), None) => driver::send(driver, call, send)?,
-                (None, None) => driver.check_once()?,
-            }
-            source?;
-            op.map_or(Ok(0), |op| Ok(op.outcome()?.1 / size_of::<E>()))
+        self.call(Terms::of(&Method::Tagged("send_recv"), tag).element::<E>(), |state, call| {
+            let dest = dest.map(|dest| self.resolve(call, "destination", dest)).transpose()?;
+            let source = source.map(|source| self.resolve(call, "source", source)).transpose();
+            let receive =
+                source.clone().ok().flatten().map(|source| RecvOp::for_slice(source, buffer));
+            let send = dest.map(|dest| SendOp::new(dest, cast_slice(data)));
+            let (_, bytes) = state.send_and_receive(call, send, receive)?;
+            source.map(|_| bytes / size_of::<E>())
         })
+    }
+
+    /// The world's number for a rank that the program has named as its `role`.
+    #[inline]
+    pub(super) fn resolve(&self, call: &Call, role: &str, rank: usize) -> Result<usize> {
+        resolve(call, &self.handle.group, role, rank)
+    }
+
+    /// Also gives the source: for a receive from any rank as the group numbers it, and otherwise as
+    /// the whole world does.
+    #[inline]
+    #[track_caller]
+    pub(super) fn receive_vector<E: Pod>(
+        &self,
+        terms: Terms,
+        source: Option<usize>,
+    ) -> Result<(usize, Vec<E>)> {
+        let mut elements = Vec::new();
+        let (source, _) = self.call(terms, |state, call| {
+            let source = source.map(|source| self.resolve(call, "source", source)).transpose()?;
+            let any_of = source.is_none().then_some(&self.handle.group);
+            state.receive(call, RecvOp::for_vector(source, &mut elements), any_of)
+        })?;
+        Ok((source, elements))
     }
 
     #[track_caller]
     fn look(
-        &mut self,
+        &self,
         method: &'static Method,
         source: Option<usize>,
         tag: Option<u32>,
-        patience: Patience,
+        deadline: Deadline,
     ) -> Result<Option<Status>> {
-        run(
-            &mut *self.driver,
-            &self.group,
-            Terms::of(method, tag.unwrap_or_default()),
-            |driver, call| {
-                let source = source.map(|source| resolve(call, "source", source)).transpose()?;
-                let pattern = Pattern { group: call.1.id(), source, tag };
-                let Some(found) =
-                    driver::probe(driver, call, pattern, (patience, &mut self.polling))?
-                else {
-                    return Ok(None);
-                };
-                let source = driver.source_in(call.1, found.source)?;
-                Ok(Some(Status { source, tag: found.tag, bytes: found.bytes }))
-            },
-        )
+        self.call(Terms::of(method, tag.unwrap_or_default()), |state, call| {
+            let source = source.map(|source| self.resolve(call, "source", source)).transpose()?;
+            let group = &self.handle.group;
+            let found =
+                state.probe(call, group, Pattern { group: group.id(), source, tag }, deadline)?;
+            Ok(found.map(|found| Status {
+                source: found.source,
+                tag: found.tag,
+                bytes: found.bytes,
+            }))
+        })
     }
-}
-
-#[inline(always)]
-pub(super) fn send(
-    driver: &mut Driver<'_>,
-    call: (&Call, &Group),
-    dest: usize,
-    bytes: &[u8],
-) -> Result<()> {
-    let message = outgoing(driver, call, dest, bytes)?;
-    driver::send(driver, call, &message)
-}
-
-/// The source is a rank of the whole world, here and in the result.
-#[inline]
-pub(super) fn recv<E: Pod>(
-    driver: &mut Driver<'_>,
-    call: (&Call, &Group),
-    source: Option<usize>,
-) -> Result<(usize, Vec<E>)> {
-    let mut op = RecvOp::new(*call.0, source, Length::AtMost(u64::MAX), size_of::<E>());
-    let mut elements = Vec::new();
-    driver::recv(driver, call, One(&mut op, Sink::Append(&mut elements)))?;
-    Ok((op.outcome()?.0, elements))
-}
-
-#[inline(always)]
-fn into_slice<E: Pod>(call: &Call, source: usize, buffer: &[E]) -> RecvOp {
-    RecvOp::new(*call, Some(source), Length::AtMost(size_of_val(buffer) as u64), size_of::<E>())
-}
-
-#[inline(always)]
-fn outgoing<'a>(
-    driver: &mut Driver<'_>,
-    call: (&Call, &Group),
-    dest: usize,
-    bytes: &'a [u8],
-) -> Result<Outgoing<'a>> {
-    let dest = resolve(call, "destination", dest)?;
-    if driver.engine().peers().is_starting(dest) {
-        Gate::new(call, Awaited::Limits(dest)).pass(driver)?;
-    }
-    driver.engine().check_length(call.0, dest, bytes.len())?;
-    Ok(Outgoing::new(dest, bytes))
 }

@@ -1,40 +1,46 @@
 //! The calls that a program makes. They check their arguments, turn elements into bytes and a
-//! group's ranks into the world's, and leave the rest to `collective` and `driver`.
+//! group's ranks into the world's, and leave the rest to `collective` and `endpoint`.
 
 mod groups;
 mod machine;
+mod mean;
 mod messages;
 mod movement;
+mod neighbors;
 mod operator;
 mod overlap;
 mod recovery;
 mod reductions;
+mod request;
+mod request_set;
 mod terms;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "serde")]
 mod values;
 
+use std::cell::Cell;
 use std::fmt::{self, Display};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
-pub(crate) use machine::outset_of;
+pub(crate) use machine::start_info;
+pub use mean::Float;
 pub use messages::Status;
-use overlap::Progress;
-pub use overlap::{Overlap, Request};
+pub use overlap::Overlap;
+pub use request::Request;
+pub use request_set::RequestSet;
+use spmd_profile::Profile;
 use terms::Terms;
 
-use crate::collective::{Blocking, Context, Scratch, Shares};
-use crate::driver::{self, Driver, DriverOf, Outset, Wait};
-use crate::error::{Error, ErrorKind, Result};
-use crate::group::Group;
+use crate::collective::{Context, Scratch, Shares};
+use crate::endpoint::{Endpoint, Handle, StartInfo, State, warn};
+use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::profile::Profile;
 use crate::proto::{Call, Combine, Method, Start};
 use crate::transport::Transport;
-use crate::wire::MAX_RANKS;
 
 /// One rank's handle on all the ranks of a program.
 ///
@@ -45,42 +51,48 @@ use crate::wire::MAX_RANKS;
 /// Every rank must make the same collective calls in the same order. A collective may wait for all
 /// the others, so do not count on one returning early.
 ///
-/// Dropping a world [closes](Self::close) it. Dropping it during a panic fails it.
+/// # Handles
+///
+/// A rank can have many handles: the first, those that [`duplicate`](Self::duplicate),
+/// [`subworld`](Self::subworld) and [`start`](Self::start) give, and its requests. They share the
+/// failure, the options and the profile. Each can be kept in a struct or sent to another thread, but
+/// one thread at a time calls for a rank. A call that meets another, or comes from inside an
+/// operator, is an [`InvalidArgument`](crate::ErrorKind::InvalidArgument) that changes nothing.
+///
+/// The rank leaves when its first handle is [closed](Self::close), or its last is dropped. Dropping
+/// either of those during a panic fails the world.
 #[doc(alias = "MPI_Comm", alias = "MPI_COMM_WORLD", alias = "Communicator")]
 pub struct World<T: Transport> {
-    driver: Box<DriverOf<T>>,
-    /// The whole world, or the group of the innermost `within`.
-    group: Group,
-    scratch: Scratch,
-    /// The wait that calls such as `try_probe` are in while they find nothing.
-    polling: Wait,
-    progress: Progress,
+    handle: Handle,
+    is_first: bool,
+    /// The endpoint has forgotten the transport's type. `Cell` keeps a handle from being `Sync`.
+    transport: PhantomData<Cell<fn() -> T>>,
 }
 
 impl<T: Transport> World<T> {
     /// A world over any transport. It does not wait for the other ranks.
     #[doc(alias = "MPI_Init", alias = "init_process_group")]
     pub fn new(transport: T, options: Options) -> Result<Self> {
-        let outset = outset_of(&transport, Start::Apart);
-        Self::start(transport, &options, outset)
+        let info = start_info(&transport, Start::Apart);
+        Self::first(transport, &options, info)
     }
 
-    /// This rank's number, counted from 0. Inside [`within`](Self::within), its rank in the group.
+    /// This rank's number, counted from 0. For a group's handle, its rank in the group.
     #[doc(alias = "MPI_Comm_rank", alias = "get_rank")]
     pub fn rank(&self) -> usize {
-        self.group.rank()
+        self.handle.group.rank()
     }
 
-    /// The number of ranks. Inside [`within`](Self::within), the size of the group.
+    /// The number of ranks. For a group's handle, the size of the group.
     #[doc(alias = "MPI_Comm_size", alias = "get_world_size")]
     pub fn size(&self) -> usize {
-        self.group.size()
+        self.handle.group.size()
     }
 
-    /// This rank's number in the whole world, inside [`within`](Self::within) too. Errors name
+    /// This rank's number in the whole world, for a group's handle too. Errors name
     /// ranks by these numbers.
     pub fn world_rank(&self) -> usize {
-        self.driver.engine().rank()
+        self.endpoint().facts().rank
     }
 
     /// This rank's part of `0..len`. The parts are in rank order, and the first `len % size` are
@@ -92,172 +104,173 @@ impl<T: Transport> World<T> {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn share(&self, len: usize) -> Range<usize> {
-        Shares::of(len, 1, self.size()).range(self.rank())
+        self.share_of(len, self.rank())
+    }
+
+    /// The [`share`](Self::share) of any rank of this handle.
+    ///
+    /// # Panics
+    ///
+    /// If the rank is out of range.
+    #[track_caller]
+    pub fn share_of(&self, len: usize, rank: usize) -> Range<usize> {
+        self.assert_in_range(rank);
+        Shares::of(len, 1, self.size()).range(rank)
+    }
+
+    /// The [`world_rank`](Self::world_rank) of any rank of this handle.
+    ///
+    /// # Panics
+    ///
+    /// If the rank is out of range.
+    #[doc(alias = "MPI_Group_translate_ranks", alias = "get_global_rank")]
+    #[track_caller]
+    pub fn world_rank_of(&self, rank: usize) -> usize {
+        self.assert_in_range(rank);
+        self.handle.group.member(rank)
     }
 
     /// Where this rank's time has gone so far. It is empty unless [`Options::profile`] is on.
+    #[track_caller]
     pub fn profile(&self) -> Profile {
-        Driver::profile(&*self.driver)
+        self.aside(&Method::Named("profile"), |state| state.profile()).unwrap_or_default()
     }
 
-    /// Changes [`Options::timeout`]. Zero is refused, and does not fail the world.
+    /// Changes [`Options::timeout`] for all of this rank's handles. Zero is refused, and does not fail the world.
     #[track_caller]
-    pub fn set_timeout(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.call(Terms::of(&Method::Named("set_timeout"), 0), |driver, (call, _)| {
+    pub fn set_timeout(&self, timeout: Option<Duration>) -> Result<()> {
+        self.call(Terms::of(&Method::Named("set_timeout"), 0), |state, call| {
             let checked = Options::default().timeout(timeout).validate();
-            checked.map_err(|problem| call.invalid(driver.engine().rank(), problem))?;
-            driver.set_timeout(timeout);
+            checked.map_err(|problem| call.invalid(self.world_rank(), problem))?;
+            state.set_timeout(timeout);
             Ok(())
         })
     }
 
-    /// Fails the world on every rank, with [`Failed`](ErrorKind::Failed) and this reason. Returns
+    /// Fails the world on every rank, with [`Failed`](crate::ErrorKind::Failed) and this reason. Returns
     /// the error for the caller to return, or the earlier one if the world had already failed. Either
     /// way, this rank takes no part in a [recovery](Self::recover).
     #[doc(alias = "MPI_Abort")]
     #[track_caller]
-    pub fn abort(&mut self, reason: impl Display) -> Error {
-        let news = self.call(Terms::of(&Method::Named("abort"), 0), |driver, _| {
-            // A failure may be waiting to be read.
-            driver.poll_once(&mut ());
-            driver.check()
-        });
-        let (file, line) = (Location::caller().file(), Location::caller().line());
-        let own = || self.fail(format_args!("aborted at {file}:{line}: {reason}"));
-        let error = news.err().unwrap_or_else(own);
-        driver::end_links(&mut *self.driver);
-        error
+    pub fn abort(&self, reason: impl Display) -> Error {
+        let (call, at) = (Call::named(&Method::Named("abort")), Location::caller());
+        let what = format!("aborted at {}:{}: {reason}", at.file(), at.line());
+        let aborted = self.endpoint().with_state(&call, |state| Ok(state.abort(&call, what)));
+        aborted.unwrap_or_else(|misuse| misuse)
     }
 
-    /// Delivers all that was sent, then tells the others that this rank has left. They carry on
-    /// among themselves. Returns the world's failure, if it has failed.
+    /// Makes the rank leave, if this is its first handle. Any other handle is only dropped.
     ///
-    /// It does not wait for the other ranks' programs, unless their messages pass through this
-    /// rank, as they do through rank 0 of a TCP star, or it is rank 0 and reports the job's profile.
-    #[doc(alias = "MPI_Finalize", alias = "destroy_process_group")]
+    /// Leaving finishes the requests that send or are collective, withdraws the receives that no
+    /// message has matched, delivers all that was sent, and tells the others. They carry on among
+    /// themselves. It returns the first error of a request that nobody has waited for, or else the
+    /// world's failure, if it has failed. Later calls on the rank's other handles are refused.
+    ///
+    /// It waits for other ranks' programs only for those requests, and if their messages pass through
+    /// this rank, as they do through rank 0 of a TCP star, or it is rank 0 and reports the job's profile.
+    #[doc(alias = "MPI_Finalize", alias = "MPI_Comm_free", alias = "destroy_process_group")]
     #[track_caller]
-    pub fn close(mut self) -> Result<()> {
-        self.leave(&Method::Named("close"))
+    pub fn close(self) -> Result<()> {
+        if self.is_first {
+            self.endpoint().leave(&Call::named(&Method::Named("close")))
+        } else {
+            Ok(())
+        }
     }
 
     /// Calls `observer` as soon as this rank learns of the world's failure, before any call returns
     /// it. A launcher can so hear whom to blame even if the program then exits at once.
     ///
-    /// Each call adds an observer. It runs inside a call on this world, and must not block or panic.
+    /// Each call adds an observer. It runs inside a call or on the progress thread, and must not
+    /// block, panic or call spmd.
     /// After a [recovery](Self::recover) it is called again for the next failure.
-    pub fn on_failure(&mut self, observer: impl FnMut(&Error) + Send + Sync + 'static) {
-        self.driver.engine_mut().lifecycle_mut().observe(Box::new(observer));
+    #[track_caller]
+    pub fn on_failure(&self, observer: impl FnMut(&Error) + Send + Sync + 'static) {
+        self.aside(&Method::Named("on_failure"), |state| state.observe_failure(Box::new(observer)));
     }
 
-    /// The earlier name of [`on_failure`](Self::on_failure).
-    #[doc(hidden)]
-    pub fn __on_failure(&mut self, observer: impl FnOnce(&Error) + Send + Sync + 'static) {
-        let mut observer = Some(observer);
-        self.on_failure(move |failure| observer.take().into_iter().for_each(|once| once(failure)));
+    /// The first handle of a new rank.
+    pub(crate) fn first(transport: T, options: &Options, info: StartInfo) -> Result<Self> {
+        let handle = Handle::new(Box::new(transport), options, info)?;
+        Ok(Self { handle, is_first: true, transport: PhantomData })
     }
 
-    pub(crate) fn start(transport: T, options: &Options, outset: Outset) -> Result<Self> {
-        options.validate()?;
-        let (rank, size) = (transport.rank(), transport.size());
-        if rank >= size || size > MAX_RANKS {
-            let message = format!(
-                "the transport is rank {rank} of {size}, but a world has 1 to {MAX_RANKS} ranks, \
-                 counted from 0"
-            );
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        let driver = Box::new(DriverOf::new(transport, options, outset));
-        let (group, (scratch, polling, progress)) =
-            (driver.engine().groups().world().clone(), Default::default());
-        let mut world = Self { driver, group, scratch, polling, progress };
-        if options.outputs().is_on() {
-            Driver::start_profile(&mut *world.driver, options.outputs().clone())?;
-        }
-        Ok(world)
-    }
-
-    /// `what` completes "rank 3 …".
-    pub(crate) fn fail(&mut self, what: impl Display) -> Error {
-        self.driver.engine_mut().abort(what)
-    }
-
-    /// The world's failure, if a call has returned it to a program that has ended with this error.
-    pub(crate) fn known_failure(&mut self, ending: Option<&str>) -> Option<Error> {
-        let lifecycle = self.driver.engine_mut().lifecycle_mut();
-        ending.into_iter().for_each(|text| lifecycle.fail_if_passed_on(text));
-        lifecycle.told_failure().cloned()
+    #[inline]
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.handle.endpoint
     }
 
     #[track_caller]
-    pub(crate) fn leave(&mut self, method: &'static Method) -> Result<()> {
-        let call = Terms::of(method, 0).call(&self.driver, &self.group);
-        driver::close(&mut *self.driver, &call)
+    fn assert_in_range(&self, rank: usize) {
+        let last = self.size() - 1;
+        assert!(rank <= last, "rank {rank} is out of range: the ranks are 0 to {last}");
     }
 
     /// Runs a call's work, unless the world has failed.
     #[inline(always)]
     #[track_caller]
     fn call<R>(
-        &mut self,
+        &self,
         terms: Terms,
-        work: impl FnOnce(&mut Driver<'_>, (&Call, &Group)) -> Result<R>,
+        work: impl FnOnce(&mut State, &Call) -> Result<R>,
     ) -> Result<R> {
-        run(&mut *self.driver, &self.group, terms, work)
+        self.handle.call(terms.call(&self.handle), work)
     }
 
     #[inline(always)]
     #[track_caller]
     fn collective<R>(
-        &mut self,
+        &self,
         (terms, op): (Terms, &mut dyn Combine),
-        algorithm: impl FnOnce(&mut Context<'_, Blocking<'_>>, &mut Scratch) -> Result<R>,
+        algorithm: impl AsyncFnOnce(&mut Context<'_>, &mut Scratch) -> Result<R>,
     ) -> Result<R> {
-        run(&mut *self.driver, &self.group, terms, |driver, call| {
-            terms.check_root(call)?;
-            driver.engine_mut().begin_collective(call.0);
-            let max_message = driver.engine().limits().message;
-            let mut exchange = Blocking::new(driver, op);
-            let result =
-                algorithm(&mut Context::new(&mut exchange, call, max_message), &mut self.scratch)?;
-            driver.check_once()?;
-            driver.engine_mut().finish_collective(call.0, call.1).map(|()| result)
+        let (group, max_message) = (&self.handle.group, self.endpoint().facts().max_message);
+        self.call(terms, |state, call| {
+            terms.check_root(call, group)?;
+            state.collective(call, Context::new(call, group, op, max_message), algorithm)
         })
     }
-}
 
-#[inline(always)]
-#[track_caller]
-fn run<R>(
-    driver: &mut Driver<'_>,
-    group: &Group,
-    terms: Terms,
-    work: impl FnOnce(&mut Driver<'_>, (&Call, &Group)) -> Result<R>,
-) -> Result<R> {
-    let call = terms.call(driver, group);
-    let result = driver.enter(&call).and_then(|()| work(driver, (&call, group)));
-    driver.exit(&call);
-    result.map_err(|error| driver::report(driver, &call, error))
+    /// For a barrier too, which has no bytes.
+    #[inline(always)]
+    #[track_caller]
+    fn all_reduce_bytes(
+        &self,
+        terms: Terms,
+        op: &mut dyn Combine,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        let (group, max_message) = (&self.handle.group, self.endpoint().facts().max_message);
+        self.call(terms, |state, call| {
+            state.all_reduce(call, Context::new(call, group, op, max_message), buffer)
+        })
+    }
+
+    /// For a call that has no way to return an error. If it meets another, it can only warn.
+    #[track_caller]
+    fn aside<R>(&self, method: &'static Method, work: impl FnOnce(&mut State) -> R) -> Option<R> {
+        let done = self.endpoint().with_state(&Call::named(method), |state| Ok(work(state)));
+        done.inspect_err(|misuse| warn(&misuse.to_string())).ok()
+    }
 }
 
 impl<T: Transport> Drop for World<T> {
     fn drop(&mut self) {
-        if self.driver.engine().lifecycle().is_closed() {
-            return;
+        if self.is_first && std::thread::panicking() {
+            self.endpoint().fail_and_leave(&Call::named(&Method::Named("drop")), "panicked");
         }
-        if std::thread::panicking() {
-            self.fail("panicked");
-        }
-        // The peers hear of any failure, and nobody here is left to tell.
-        let _ = self.leave(&Method::Named("drop"));
     }
 }
 
 impl<T: Transport> fmt::Debug for World<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let failure = self
+            .endpoint()
+            .with_state(&Call::named(&Method::Named("fmt")), |state| Ok(state.failure()));
         f.debug_struct("World")
             .field("rank", &self.rank())
             .field("size", &self.size())
-            .field("failure", &self.driver.check().err())
+            .field("failure", &failure.ok().flatten())
             .finish_non_exhaustive()
     }
 }

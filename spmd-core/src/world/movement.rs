@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::World;
 use super::terms::Terms;
-use crate::collective::{Parts, Shares, finish_now};
+use crate::collective::{Parts, Shares};
 use crate::error::Result;
 use crate::transport::Transport;
 use crate::wire::Collective;
@@ -13,54 +13,54 @@ impl<T: Transport> World<T> {
     /// Returns when every rank has entered it.
     #[doc(alias = "MPI_Barrier")]
     #[track_caller]
-    pub fn barrier(&mut self) -> Result<()> {
-        self.collective((Terms::collective(Collective::Barrier), &mut ()), |context, _| {
-            finish_now(context.barrier())
-        })
+    pub fn barrier(&self) -> Result<()> {
+        self.all_reduce_bytes(Terms::collective(Collective::Barrier), &mut (), &mut [])
     }
 
     /// Copies the root's buffer into every rank's, which must be as long.
     #[doc(alias = "MPI_Bcast")]
     #[track_caller]
-    pub fn broadcast<E: Pod>(&mut self, root: usize, buffer: &mut [E]) -> Result<()> {
+    pub fn broadcast<E: Pod>(&self, root: usize, buffer: &mut [E]) -> Result<()> {
         let terms = Terms::collective(Collective::Broadcast).on(buffer).root(root);
-        self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.broadcast(root, cast_slice_mut(buffer)))
+        self.collective((terms, &mut ()), async |context, _| {
+            context.broadcast(root, cast_slice_mut(buffer)).await;
+            Ok(())
         })
     }
 
     /// Replaces every rank's vector with a copy of the root's. Only the root need know the length.
     #[track_caller]
-    pub fn broadcast_vec<E: Pod>(&mut self, root: usize, vector: &mut Vec<E>) -> Result<()> {
+    pub fn broadcast_vec<E: Pod>(&self, root: usize, vector: &mut Vec<E>) -> Result<()> {
         let terms = Terms::collective(Collective::BroadcastVec).element::<E>().root(root);
-        self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.broadcast_vec(root, vector))
+        self.collective((terms, &mut ()), async |context, _| {
+            context.broadcast_vec(root, vector).await
         })
     }
 
     /// Gives the root every rank's part, in rank order, and the others `None`. Lengths may differ.
     #[doc(alias = "MPI_Gather", alias = "MPI_Gatherv")]
     #[track_caller]
-    pub fn gather<E: Pod>(&mut self, root: usize, part: &[E]) -> Result<Option<Vec<Vec<E>>>> {
+    pub fn gather<E: Pod>(&self, root: usize, part: &[E]) -> Result<Option<Vec<Vec<E>>>> {
         let terms = Terms::collective(Collective::Gather).element::<E>().root(root);
-        self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.gather(root, cast_slice(part), None))
+        self.collective((terms, &mut ()), async |context, _| {
+            context.gather(root, cast_slice(part), None).await
         })
     }
 
     /// As [`gather`](Self::gather), into one buffer. On the other ranks, `parts` is left empty.
     #[track_caller]
     pub fn gather_parts<E: Pod>(
-        &mut self,
+        &self,
         root: usize,
         part: &[E],
         parts: &mut Parts<E>,
     ) -> Result<()> {
         let terms = Terms::collective(Collective::GatherParts).element::<E>().root(root);
-        let rest = self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.gather(root, cast_slice(part), Some(parts)))
+        let gathered = self.collective((terms, &mut ()), async |context, _| {
+            let rest = context.gather(root, cast_slice(part), Some(parts)).await?;
+            parts.adopt(context, rest)
         });
-        parts.adopt(rest)
+        gathered.inspect_err(|_| parts.clear())
     }
 
     /// Gives every rank every rank's part, in rank order. Lengths may differ.
@@ -73,10 +73,10 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_Allgatherv")]
     #[track_caller]
-    pub fn all_gather<E: Pod>(&mut self, part: &[E]) -> Result<Vec<Vec<E>>> {
+    pub fn all_gather<E: Pod>(&self, part: &[E]) -> Result<Vec<Vec<E>>> {
         let terms = Terms::collective(Collective::AllGather).element::<E>();
-        self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.all_gather(cast_slice(part), None))
+        self.collective((terms, &mut ()), async |context, _| {
+            context.all_gather(cast_slice(part), None).await
         })
     }
 
@@ -91,12 +91,13 @@ impl<T: Transport> World<T> {
     /// # Ok(()) }).unwrap();
     /// ```
     #[track_caller]
-    pub fn all_gather_parts<E: Pod>(&mut self, part: &[E], parts: &mut Parts<E>) -> Result<()> {
+    pub fn all_gather_parts<E: Pod>(&self, part: &[E], parts: &mut Parts<E>) -> Result<()> {
         let terms = Terms::collective(Collective::AllGatherParts).element::<E>();
-        let rest = self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.all_gather(cast_slice(part), Some(parts)))
+        let gathered = self.collective((terms, &mut ()), async |context, _| {
+            let rest = context.all_gather(cast_slice(part), Some(parts)).await?;
+            parts.adopt(context, Some(rest))
         });
-        parts.adopt(rest.map(Some))
+        gathered.inspect_err(|_| parts.clear())
     }
 
     /// Fills every rank's buffer from each rank's [`share`](Self::share) of it. The buffer may have
@@ -112,22 +113,24 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_IN_PLACE")]
     #[track_caller]
-    pub fn all_gather_in_place<E: Pod>(&mut self, buffer: &mut [E]) -> Result<()> {
+    pub fn all_gather_in_place<E: Pod>(&self, buffer: &mut [E]) -> Result<()> {
         let terms = Terms::collective(Collective::AllGatherInPlace).on(buffer);
         let shares = Shares::of(size_of_val(buffer), size_of::<E>(), self.size());
-        self.collective((terms, &mut ()), |context, _| {
-            finish_now(context.all_gather_shares(shares, cast_slice_mut(buffer)))
+        self.collective((terms, &mut ()), async |context, _| {
+            context.all_gather_shares(shares, cast_slice_mut(buffer)).await;
+            Ok(())
         })
     }
 
     /// Fills block `i` of `output` with the `block` of rank `i`. All blocks are equally long.
     #[doc(alias = "MPI_Allgather", alias = "all_gather_into_tensor")]
     #[track_caller]
-    pub fn all_gather_into<E: Pod>(&mut self, block: &[E], output: &mut [E]) -> Result<()> {
+    pub fn all_gather_into<E: Pod>(&self, block: &[E], output: &mut [E]) -> Result<()> {
         let terms = Terms::collective(Collective::AllGatherInto).on(block);
-        self.collective((terms, &mut ()), |context, _| {
+        self.collective((terms, &mut ()), async |context, _| {
             context.check_blocks("output", output.len(), block.len())?;
-            finish_now(context.all_gather_blocks(cast_slice(block), cast_slice_mut(output)))
+            context.all_gather_blocks(cast_slice(block), cast_slice_mut(output)).await;
+            Ok(())
         })
     }
 
@@ -135,15 +138,15 @@ impl<T: Transport> World<T> {
     /// one part for each rank; what the others pass is ignored.
     #[doc(alias = "MPI_Scatter", alias = "MPI_Scatterv")]
     #[track_caller]
-    pub fn scatter<E: Pod>(&mut self, root: usize, parts: Option<Vec<&[E]>>) -> Result<Vec<E>> {
+    pub fn scatter<E: Pod>(&self, root: usize, parts: Option<Vec<&[E]>>) -> Result<Vec<E>> {
         let is_root = self.rank() == root;
         let terms = Terms::collective(Collective::Scatter).element::<E>().root(root);
-        self.collective((terms, &mut ()), |context, _| {
+        self.collective((terms, &mut ()), async |context, _| {
             if is_root && parts.is_none() {
                 return Err(context.invalid("the root passed None; it must pass Some(parts)"));
             }
             let parts = parts.filter(|_| is_root).unwrap_or_default();
-            finish_now(context.scatter(root, &Vec::from_iter(parts.into_iter().map(cast_slice))))
+            context.scatter(root, &Vec::from_iter(parts.into_iter().map(cast_slice))).await
         })
     }
 
@@ -152,7 +155,7 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Alltoallv")]
     #[track_caller]
     pub fn all_to_all<E: Pod>(
-        &mut self,
+        &self,
         parts: impl IntoIterator<Item: AsRef<[E]>>,
     ) -> Result<Vec<Vec<E>>> {
         self.exchange_parts(Collective::AllToAll, parts, None)
@@ -161,41 +164,64 @@ impl<T: Transport> World<T> {
     /// As [`all_to_all`](Self::all_to_all), into one buffer.
     #[track_caller]
     pub fn all_to_all_parts<E: Pod>(
-        &mut self,
+        &self,
         outgoing: impl IntoIterator<Item: AsRef<[E]>>,
         parts: &mut Parts<E>,
     ) -> Result<()> {
-        let rest = self.exchange_parts(Collective::AllToAllParts, outgoing, Some(parts));
-        parts.adopt(rest.map(Some))
+        let exchanged = self.exchange_parts(Collective::AllToAllParts, outgoing, Some(parts));
+        exchanged.map(drop).inspect_err(|_| parts.clear())
     }
 
     /// Sends block `i` of `input` to rank `i`, and fills block `i` of `output` from rank `i`. Both
     /// are [`size`](Self::size) equal blocks.
     #[doc(alias = "MPI_Alltoall", alias = "all_to_all_single")]
     #[track_caller]
-    pub fn all_to_all_into<E: Pod>(&mut self, input: &[E], output: &mut [E]) -> Result<()> {
+    pub fn all_to_all_into<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
         let (size, len) = (self.size(), input.len());
         self.collective(
             (Terms::collective(Collective::AllToAllInto).on(input), &mut ()),
-            |context, scratch| {
+            async |context, scratch| {
                 if !len.is_multiple_of(size) {
                     return Err(context.invalid(format_args!(
                         "{len} elements do not divide into {size} equal blocks"
                     )));
                 }
                 context.check_blocks("output", output.len(), len / size)?;
-                finish_now(context.all_to_all_blocks(
-                    cast_slice(input),
-                    cast_slice_mut(output),
-                    scratch,
-                ))
+                context.all_to_all_blocks(cast_slice(input), cast_slice_mut(output), scratch).await;
+                Ok(())
             },
         )
     }
 
+    /// Collective. Sends each part to the rank that comes with it, and returns the parts that were
+    /// sent to this rank, with their sources. They are ordered by source, and then as they were given.
+    ///
+    /// A rank names only those that it sends to, any of them more than once, itself too. An empty part
+    /// arrives like any other. The cost grows with a rank's partners and the logarithm of the size,
+    /// where that of an [`all_to_all`](Self::all_to_all) grows with the size.
+    ///
+    /// ```
+    /// # spmd::mem::launch(4, |world| {
+    /// let leaving = (world.rank() % 2 == 1).then(|| (0, vec![10 * world.rank()]));
+    /// let arrived = world.exchange(leaving)?;
+    /// assert_eq!(arrived, if world.rank() == 0 { vec![(1, vec![10]), (3, vec![30])] } else { vec![] });
+    /// # Ok(()) }).unwrap();
+    /// ```
+    #[doc(alias = "NBX", alias = "PetscCommBuildTwoSided")]
+    #[track_caller]
+    pub fn exchange<E: Pod>(
+        &self,
+        parts: impl IntoIterator<Item = (usize, impl AsRef<[E]>)>,
+    ) -> Result<Vec<(usize, Vec<E>)>> {
+        let parts = Vec::from_iter(parts);
+        let parts = Vec::from_iter(parts.iter().map(|(to, part)| (*to, cast_slice(part.as_ref()))));
+        let terms = Terms::collective(Collective::Exchange).element::<E>();
+        self.collective((terms, &mut ()), async |context, _| context.exchange(&parts).await)
+    }
+
     #[track_caller]
     fn exchange_parts<E: Pod>(
-        &mut self,
+        &self,
         kind: Collective,
         parts: impl IntoIterator<Item: AsRef<[E]>>,
         flat: Option<&mut Parts<E>>,
@@ -203,8 +229,10 @@ impl<T: Transport> World<T> {
         // One more than is needed shows that there are too many, even if they never end.
         let parts: Vec<_> = parts.into_iter().take(self.size() + 1).collect();
         let parts: Vec<&[u8]> = parts.iter().map(|part| cast_slice(part.as_ref())).collect();
-        self.collective((Terms::collective(kind).element::<E>(), &mut ()), |context, _| {
-            finish_now(context.all_to_all(&parts, flat))
+        self.collective((Terms::collective(kind).element::<E>(), &mut ()), async |context, _| {
+            let Some(flat) = flat else { return context.all_to_all(&parts, None).await };
+            let rest = context.all_to_all(&parts, Some(flat)).await?;
+            flat.adopt(context, Some(rest)).map(|()| Vec::new())
         })
     }
 }

@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::Pod;
+use spmd_kernels::combine;
 
 use super::terms::Terms;
 use crate::op::Op;
@@ -31,21 +32,16 @@ impl<E: Pod, O: Op<E>> Combine for Operator<E, O> {
     }
 
     fn combine(&mut self, ours: &mut [u8], theirs: &[u8], side: Side) {
+        #[cfg(feature = "half")]
+        if spmd_kernels::half::is_half::<E>()
+            && let Some(op) = crate::op::of_halves(O::CODE)
+        {
+            return spmd_kernels::half::combine::<E>(ours, theirs, op, matches!(side, Side::Left));
+        }
         // Two loops with no branch inside, which compile to vector instructions.
         match side {
-            Side::Left => zip_with(ours, theirs, |ours, theirs| self.0.apply(theirs, ours, Inside)),
-            Side::Right => {
-                zip_with(ours, theirs, |ours, theirs| self.0.apply(ours, theirs, Inside))
-            }
+            Side::Left => combine(ours, theirs, |ours, theirs| self.0.apply(theirs, ours, Inside)),
+            Side::Right => combine(ours, theirs, |ours, theirs| self.0.apply(ours, theirs, Inside)),
         }
-    }
-}
-
-#[inline(always)]
-fn zip_with<E: Pod>(ours: &mut [u8], theirs: &[u8], mut op: impl FnMut(E, E) -> E) {
-    let size = size_of::<E>();
-    for (ours, theirs) in ours.chunks_exact_mut(size).zip(theirs.chunks_exact(size)) {
-        let result = op(pod_read_unaligned(ours), pod_read_unaligned(theirs));
-        ours.copy_from_slice(bytes_of(&result));
     }
 }

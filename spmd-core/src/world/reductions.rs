@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::World;
 use super::operator::Operator;
 use super::terms::Terms;
-use crate::collective::{Blocks, ExactSum, Prefix, finish_now};
+use crate::collective::{Blocks, ExactSum, Prefix};
 use crate::error::Result;
 use crate::op::{BitAnd, BitOr, Op};
 use crate::transport::Transport;
@@ -27,16 +27,14 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_Allreduce")]
     #[track_caller]
-    pub fn all_reduce<E: Pod>(&mut self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
+    pub fn all_reduce<E: Pod>(&self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
         let (terms, mut op) = Operator::of(Collective::AllReduce, buffer, op);
-        self.collective((terms, &mut op), |context, scratch| {
-            finish_now(context.all_reduce(cast_slice_mut(buffer), scratch))
-        })
+        self.all_reduce_bytes(terms, &mut op, cast_slice_mut(buffer))
     }
 
     /// [`all_reduce`](Self::all_reduce) of one value.
     #[track_caller]
-    pub fn all_reduce_scalar<E: Pod>(&mut self, mut value: E, op: impl Op<E>) -> Result<E> {
+    pub fn all_reduce_scalar<E: Pod>(&self, mut value: E, op: impl Op<E>) -> Result<E> {
         self.all_reduce(std::slice::from_mut(&mut value), op)?;
         Ok(value)
     }
@@ -44,10 +42,11 @@ impl<T: Transport> World<T> {
     /// Combines all ranks' buffers into the root's. The others stay unchanged.
     #[doc(alias = "MPI_Reduce")]
     #[track_caller]
-    pub fn reduce<E: Pod>(&mut self, root: usize, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
+    pub fn reduce<E: Pod>(&self, root: usize, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
         let (terms, mut op) = Operator::of(Collective::Reduce, buffer, op);
-        self.collective((terms.root(root), &mut op), |context, scratch| {
-            finish_now(context.reduce(root, cast_slice_mut(buffer), scratch))
+        self.collective((terms.root(root), &mut op), async |context, scratch| {
+            context.reduce(root, cast_slice_mut(buffer), scratch).await;
+            Ok(())
         })
     }
 
@@ -56,20 +55,18 @@ impl<T: Transport> World<T> {
     #[doc(alias = "MPI_Reduce_scatter_block", alias = "reduce_scatter_tensor")]
     #[track_caller]
     pub fn reduce_scatter<E: Pod>(
-        &mut self,
+        &self,
         input: &[E],
         output: &mut [E],
         op: impl Op<E>,
     ) -> Result<()> {
         let (terms, mut op) = Operator::of(Collective::ReduceScatter, input, op);
-        self.collective((terms, &mut op), |context, scratch| {
+        self.collective((terms, &mut op), async |context, scratch| {
             context.check_blocks("input", input.len(), output.len())?;
-            finish_now(
-                context.reduce_scatter(
-                    Blocks::Apart(cast_slice(input), cast_slice_mut(output)),
-                    scratch,
-                ),
-            )
+            context
+                .reduce_scatter(Blocks::Apart(cast_slice(input), cast_slice_mut(output)), scratch)
+                .await;
+            Ok(())
         })
     }
 
@@ -88,24 +85,22 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_Reduce_scatter")]
     #[track_caller]
-    pub fn reduce_scatter_in_place<E: Pod>(
-        &mut self,
-        buffer: &mut [E],
-        op: impl Op<E>,
-    ) -> Result<()> {
+    pub fn reduce_scatter_in_place<E: Pod>(&self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
         let (terms, mut op) = Operator::of(Collective::ReduceScatterInPlace, buffer, op);
-        self.collective((terms, &mut op), |context, scratch| {
-            finish_now(context.reduce_scatter(Blocks::InPlace(cast_slice_mut(buffer)), scratch))
+        self.collective((terms, &mut op), async |context, scratch| {
+            context.reduce_scatter(Blocks::InPlace(cast_slice_mut(buffer)), scratch).await;
+            Ok(())
         })
     }
 
     /// Replaces each rank's buffer with the reduction over the ranks up to and including it.
     #[doc(alias = "MPI_Scan")]
     #[track_caller]
-    pub fn scan<E: Pod>(&mut self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
+    pub fn scan<E: Pod>(&self, buffer: &mut [E], op: impl Op<E>) -> Result<()> {
         let (terms, mut op) = Operator::of(Collective::Scan, buffer, op);
-        self.collective((terms, &mut op), |context, scratch| {
-            finish_now(context.scan(Prefix::Inclusive, cast_slice_mut(buffer), scratch))
+        self.collective((terms, &mut op), async |context, scratch| {
+            context.scan(Prefix::Inclusive, cast_slice_mut(buffer), scratch).await;
+            Ok(())
         })
     }
 
@@ -123,15 +118,11 @@ impl<T: Transport> World<T> {
     /// ```
     #[doc(alias = "MPI_Exscan")]
     #[track_caller]
-    pub fn exclusive_scan<E: Pod>(
-        &mut self,
-        buffer: &mut [E],
-        first: E,
-        op: impl Op<E>,
-    ) -> Result<()> {
+    pub fn exclusive_scan<E: Pod>(&self, buffer: &mut [E], first: E, op: impl Op<E>) -> Result<()> {
         let (terms, mut op) = Operator::of(Collective::ExclusiveScan, buffer, op);
-        self.collective((terms, &mut op), |context, scratch| {
-            finish_now(context.scan(Prefix::Exclusive, cast_slice_mut(buffer), scratch))
+        self.collective((terms, &mut op), async |context, scratch| {
+            context.scan(Prefix::Exclusive, cast_slice_mut(buffer), scratch).await;
+            Ok(())
         })?;
         if self.rank() == 0 {
             buffer.fill(first);
@@ -150,36 +141,32 @@ impl<T: Transport> World<T> {
     /// # Ok(()) }).unwrap();
     /// ```
     #[track_caller]
-    pub fn exact_sum(&mut self, values: impl IntoIterator<Item: Borrow<f64>>) -> Result<f64> {
+    pub fn exact_sum(&self, values: impl IntoIterator<Item: Borrow<f64>>) -> Result<f64> {
         let mut sum = ExactSum::of(values.into_iter().map(|value| *value.borrow()));
         let mut add = Operator::new(i64::wrapping_add);
-        self.collective(
-            (Terms::collective(Collective::ExactSum), &mut add),
-            |context, scratch| finish_now(context.all_reduce(cast_slice_mut(sum.words()), scratch)),
-        )?;
+        let words = cast_slice_mut(sum.words());
+        self.all_reduce_bytes(Terms::collective(Collective::ExactSum), &mut add, words)?;
         Ok(sum.round())
     }
 
     /// Collective. Whether any rank passes `true`.
     #[doc(alias = "MPI_LOR")]
     #[track_caller]
-    pub fn any(&mut self, value: bool) -> Result<bool> {
+    pub fn any(&self, value: bool) -> Result<bool> {
         self.vote(Collective::Any, value, BitOr)
     }
 
     /// Collective. Whether every rank passes `true`.
     #[doc(alias = "MPI_LAND")]
     #[track_caller]
-    pub fn all(&mut self, value: bool) -> Result<bool> {
+    pub fn all(&self, value: bool) -> Result<bool> {
         self.vote(Collective::All, value, BitAnd)
     }
 
     #[track_caller]
-    fn vote(&mut self, kind: Collective, value: bool, op: impl Op<u8>) -> Result<bool> {
+    fn vote(&self, kind: Collective, value: bool, op: impl Op<u8>) -> Result<bool> {
         let mut votes = [u8::from(value)];
-        self.collective((Terms::collective(kind), &mut Operator::new(op)), |context, scratch| {
-            finish_now(context.all_reduce(&mut votes, scratch))
-        })?;
+        self.all_reduce_bytes(Terms::collective(kind), &mut Operator::new(op), &mut votes)?;
         Ok(votes != [0])
     }
 }

@@ -1,11 +1,10 @@
 //! Turns a call's arguments into its identity, and checks the ranks that it names.
 
-use std::any::type_name;
 use std::panic::Location;
 
 use bytemuck::Pod;
 
-use crate::driver::{Driver, DriverOf};
+use crate::endpoint::Handle;
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::proto::{Call, Method};
@@ -16,7 +15,7 @@ use crate::wire::{Collective, Element, Signature, WHOLE_WORLD};
 pub(super) struct Terms {
     method: &'static Method,
     signature: Signature,
-    element_name: fn() -> &'static str,
+    describe_element: fn() -> String,
     root: Option<usize>,
 }
 
@@ -25,7 +24,7 @@ impl Terms {
     #[inline]
     pub(super) fn of(method: &'static Method, tag: u32) -> Self {
         let signature = Signature::of_message(WHOLE_WORLD, tag, Element::BYTE);
-        Self { method, signature, element_name: || "", root: None }
+        Self { method, signature, describe_element: String::new, root: None }
     }
 
     #[inline]
@@ -37,7 +36,8 @@ impl Terms {
 
     #[inline]
     pub(super) fn element<E: Pod>(mut self) -> Self {
-        (self.signature.element, self.element_name) = (Element::of::<E>(), type_name::<E>);
+        (self.signature.element, self.describe_element) =
+            (Element::of::<E>(), Element::describe::<E>);
         self
     }
 
@@ -61,51 +61,42 @@ impl Terms {
     }
 
     #[inline]
+    pub(super) fn tag(mut self, tag: u32) -> Self {
+        self.signature.tag = tag;
+        self
+    }
+
+    #[inline]
     pub(super) fn root(self, root: usize) -> Self {
         Self { root: Some(root), ..self }
     }
 
-    /// The call at the caller's line. A collective takes the next place in its group's order.
+    /// The call at the caller's line. A collective has yet to get its place in its group's order.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn call<T: ?Sized>(&self, driver: &DriverOf<T>, group: &Group) -> Call {
-        self.call_at(driver, group, Location::caller())
+    pub(super) fn call(&self, handle: &Handle) -> Call {
+        self.call_at(handle, Location::caller())
     }
 
     #[inline(always)]
-    pub(super) fn call_at<T: ?Sized>(
-        &self,
-        driver: &DriverOf<T>,
-        group: &Group,
-        location: &'static Location<'static>,
-    ) -> Call {
-        let Self { method, mut signature, element_name, root } = *self;
-        signature.group = group.id();
-        if signature.is_collective() {
-            signature.sequence = group.begin_collective();
-            if group.id() != WHOLE_WORLD {
-                signature.world_sequence = driver.engine().groups().world().begun() as u16;
-            }
-        }
+    pub(super) fn call_at(&self, handle: &Handle, location: &'static Location<'static>) -> Call {
+        let Self { method, mut signature, describe_element, root } = *self;
+        signature.group = handle.group.id();
         if let Some(root) = root {
-            signature.tag = group.member(root).try_into().unwrap_or(u32::MAX);
+            signature.tag = handle.group.member(root).try_into().unwrap_or(u32::MAX);
         }
-        if driver.is_strict() {
-            let line = signature.is_collective().then_some(location);
-            signature.fingerprint = Call::fingerprint(line, element_name());
-        }
-        Call { signature, method, location, element_name }
+        Call { signature, method, location, describe_element }
     }
 
     #[inline]
-    pub(super) fn check_root(&self, call: (&Call, &Group)) -> Result<()> {
-        self.root.map_or(Ok(()), |root| resolve(call, "root", root).map(drop))
+    pub(super) fn check_root(&self, call: &Call, group: &Group) -> Result<()> {
+        self.root.map_or(Ok(()), |root| resolve(call, group, "root", root).map(drop))
     }
 }
 
 /// The world's number for a rank that the program has named as its `role`.
 #[inline]
-pub(super) fn resolve((call, group): (&Call, &Group), role: &str, rank: usize) -> Result<usize> {
+pub(super) fn resolve(call: &Call, group: &Group, role: &str, rank: usize) -> Result<usize> {
     #[cold]
     fn out_of_range(call: &Call, group: &Group, role: &str, rank: usize) -> Error {
         let whose = if group.id() == WHOLE_WORLD { "world" } else { "group" };
@@ -119,15 +110,4 @@ pub(super) fn resolve((call, group): (&Call, &Group), role: &str, rank: usize) -
     } else {
         Err(out_of_range(call, group, role, rank))
     }
-}
-
-/// Another world's group fails this one.
-pub(super) fn check_owner(driver: &mut Driver<'_>, call: &Call, group: &Group) -> Result<()> {
-    if driver.engine().groups().owns(group) {
-        return Ok(());
-    }
-    let problem = "with a group of another world; a group belongs to the world whose split made it, \
-                   and is void after a recovery";
-    let error = call.invalid(driver.engine().rank(), problem);
-    Err(driver.engine_mut().fail(error))
 }

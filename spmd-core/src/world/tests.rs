@@ -23,7 +23,9 @@ impl Transport for Pair {
     }
 
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
-        self.2.recv_timeout(wait).into_iter().for_each(|packet| inbox.packet(1 - self.0, packet));
+        if let Ok(packet) = self.2.recv_timeout(wait) {
+            inbox.packet(1 - self.0, packet);
+        }
         Ok(())
     }
 }
@@ -38,7 +40,7 @@ fn no_counter_limits_how_many_collectives_a_job_makes() {
         for skipped in [1 << 15, 1 << 31, 1 << 32, 1 << 62] {
             world.broadcast(0, &mut [1])?;
             world.barrier()?;
-            world.group.skip_collectives(skipped);
+            world.handle.group.skip_collectives(skipped);
             // Long enough for the other rank to ask, and compare what each has called.
             std::thread::sleep(Duration::from_millis(300) * world.rank() as u32);
             assert_eq!(world.all_reduce_scalar(1, Sum)?, 2);

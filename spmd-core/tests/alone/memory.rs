@@ -1,5 +1,6 @@
 //! What the engine allocates.
 
+use std::ops::Range;
 use std::sync::Barrier;
 use std::thread::sleep;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use peak_alloc::PeakAlloc;
 use spmd_core::op::Sum;
 use spmd_core::transport::{Frame, Inbox};
-use spmd_core::{Options, Result, Transport, World};
+use spmd_core::{Options, RequestSet, Result, Transport, World};
 use spmd_mem::{Mem, launch, launch_with};
 
 use crate::{HEAP, MIB, alone};
@@ -119,6 +120,13 @@ fn small_calls_allocate_nothing_once_warm() {
         world.all_to_all_into(&[0; 3], &mut all)?;
         world.reduce_scatter(&all, &mut [0], Sum)?;
         world.exact_sum([1.0])?;
+        world.overlap(|ops| {
+            ops.recv_into(previous, 9, &mut buffer[..]);
+            ops.send(next, 9, [0u64; 128]);
+            ops.all_reduce(&mut all[..], Sum);
+            ops.barrier().wait()
+        })?;
+        world.start().all_reduce_scalar(1.0, Sum).wait()?;
         world.barrier()
     }
     alone(|| {
@@ -189,6 +197,39 @@ fn a_long_scope_does_not_grow() {
             outcome.unwrap();
         });
         assert!(peak < MIB / 2, "{peak} bytes");
+    });
+}
+
+#[test]
+fn dropped_handles_and_requests_leave_no_memory_behind() {
+    fn round(world: &World<Mem>, tag: u32) -> Result<()> {
+        let (library, other) = (world.duplicate()?, 1 - world.rank());
+        let alone = library.subworld(&library.split(world.rank() as u64, 0)?)?;
+        let ops = library.start();
+        ops.recv_any::<u8>(tag);
+        ops.recv::<u8>(other, tag + 1).cancel()?;
+        ops.send(other, tag, vec![0u8; 100]);
+        ops.broadcast(0, vec![0u8; 100]);
+        ops.send(9, tag, [0u8]).wait().unwrap_err();
+        alone.start().all_reduce(vec![0u8; 100], Sum);
+        let mut set = RequestSet::from_iter([ops.barrier(), ops.barrier()]);
+        set.next().map_or(Ok(()), |(_, result)| result)?;
+        drop(set);
+        library.barrier()
+    }
+    alone(|| {
+        for is_profiled in [false, true] {
+            let grown = launch_with(2, Options::default().profile(is_profiled), |world| {
+                let usage_after = |mut tags: Range<u32>| {
+                    tags.try_for_each(|tag| round(world, tag)).map(|()| PeakAlloc.current_usage())
+                };
+                let warm = usage_after(0..500)?;
+                Ok(usage_after(500..5500)?.saturating_sub(warm))
+            });
+            // That is less than a word for each round on each rank.
+            let grown = grown.unwrap();
+            assert!(grown.iter().all(|&bytes| bytes < 64 << 10), "{grown:?} bytes");
+        }
     });
 }
 

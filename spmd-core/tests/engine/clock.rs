@@ -1,7 +1,7 @@
 //! Bounds on time, on a clock that jumps where a rank would sleep, so that they are exact.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use spmd_core::ErrorKind::{Failed, Timeout};
@@ -14,15 +14,15 @@ use crate::watchdog::watched;
 
 #[test]
 fn the_default_timeout_is_ten_minutes() {
-    let (clock, [first, _absent]) = (Mutex::default(), pair());
-    let mut world = World::new(Hurried::new(first, &clock), defaults()).unwrap();
+    let (clock, [first, _absent]) = (Clock::default(), pair());
+    let world = World::new(Hurried::new(first, &clock), defaults()).unwrap();
     assert_error(watched(|| world.barrier()), Timeout, Some(1), &["600s"]);
     assert_eq!(clock.lock().unwrap().as_secs(), 600);
 }
 
 #[test]
 fn a_launch_of_threads_has_no_timeout() {
-    let clocks = [Mutex::default(), Mutex::default()];
+    let clocks = [Clock::default(), Clock::default()];
     let transports = pair().into_iter().zip(&clocks).map(|(mem, clock)| Hurried::new(mem, clock));
     let outcome = watched(|| {
         spmd_core::launch(transports.collect(), defaults(), |world| {
@@ -38,7 +38,7 @@ fn a_launch_of_threads_has_no_timeout() {
 
 #[test]
 fn a_drop_during_a_panic_waits_at_most_a_second_for_a_stuck_link() {
-    let (clock, [first, second]) = (Mutex::default(), pair());
+    let (clock, [first, second]) = (Clock::default(), pair());
     let transport = Hurried { stuck: true, ..Hurried::new(first, &clock) };
     let panics = AssertUnwindSafe(|| {
         let _world = World::new(transport, defaults().timeout(None)).unwrap();
@@ -46,34 +46,37 @@ fn a_drop_during_a_panic_waits_at_most_a_second_for_a_stuck_link() {
     });
     assert!(watched(|| catch_unwind(panics)).is_err());
     assert!(*clock.lock().unwrap() <= millis(1000));
-    let mut peer = World::new(second, defaults()).unwrap();
+    let peer = World::new(second, defaults()).unwrap();
     assert_error(watched(|| peer.barrier()), Failed, Some(0), &["rank 0 panicked"]);
 }
 
 #[test]
 fn close_gives_up_on_a_stuck_link_at_the_timeout() {
-    let (clock, [first, _second]) = (Mutex::default(), pair());
+    let (clock, [first, _second]) = (Clock::default(), pair());
     let transport = Hurried { stuck: true, ..Hurried::new(first, &clock) };
     let world = World::new(transport, defaults().timeout(Some(millis(30_000)))).unwrap();
     assert_error(watched(|| world.close()), Timeout, Some(1), &["close"]);
     assert_eq!(clock.lock().unwrap().as_secs(), 30);
 }
 
-struct Hurried<'a> {
+/// The time that has passed.
+type Clock = Arc<Mutex<Duration>>;
+
+struct Hurried {
     inner: Mem,
     start: Instant,
-    elapsed: &'a Mutex<Duration>,
+    elapsed: Clock,
     /// Whether it never calls a destination flushed.
     stuck: bool,
 }
 
-impl<'a> Hurried<'a> {
-    fn new(inner: Mem, elapsed: &'a Mutex<Duration>) -> Self {
-        Self { inner, start: Instant::now(), elapsed, stuck: false }
+impl Hurried {
+    fn new(inner: Mem, elapsed: &Clock) -> Self {
+        Self { inner, start: Instant::now(), elapsed: elapsed.clone(), stuck: false }
     }
 }
 
-impl Transport for Hurried<'_> {
+impl Transport for Hurried {
     fn rank(&self) -> usize {
         self.inner.rank()
     }

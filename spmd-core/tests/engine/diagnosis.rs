@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn a_deadlock_of_some_is_found_while_the_rest_compute_or_have_left() {
     let found = Barrier::new(3);
-    let errors = run_owned(&vec![defaults(); 4], |mut world| {
+    let errors = run_owned(&vec![defaults(); 4], |world| {
         let result = match world.rank() {
             0 => None,
             1 => return Ok(None),
@@ -43,7 +43,7 @@ fn a_message_with_another_tag_does_not_hide_a_deadlock() {
 fn groups_that_are_called_in_different_orders_deadlock() {
     let errors = failures(2, defaults(), |world| {
         let groups = [world.split(0, 0)?, world.split(0, 0)?];
-        world.within(&groups[world.rank()], World::barrier)
+        world.within(&groups[world.rank()], |group| group.barrier())
     });
     assert_all(&errors, Deadlock, None, &["barrier"]);
 }
@@ -73,7 +73,7 @@ fn a_token_that_goes_round_slowly_is_no_deadlock() {
 #[test]
 fn a_receive_with_the_wrong_tag_is_told_what_is_waiting() {
     for (sender_stays, kind, culprit) in [(true, Deadlock, None), (false, Left, Some(0))] {
-        let errors = run_owned(&[defaults(), defaults()], |mut world| {
+        let errors = run_owned(&[defaults(), defaults()], |world| {
             if world.rank() == 1 {
                 return Ok(world.recv::<u8>(0, 4).err());
             }
@@ -89,7 +89,7 @@ fn a_receive_with_the_wrong_tag_is_told_what_is_waiting() {
 #[test]
 fn a_root_sees_that_its_receiver_has_left_and_then_every_call_fails() {
     let left = Barrier::new(2);
-    run_owned(&[defaults(), defaults()], |mut world| {
+    run_owned(&[defaults(), defaults()], |world| {
         if world.rank() == 1 {
             world.close()?;
             left.wait();
@@ -107,7 +107,7 @@ fn a_deadlock_between_groups_names_them() {
     let errors = failures(4, defaults(), |world| {
         let rank = world.rank();
         let lines = [world.split(rank as u64 / 2, 0)?, world.split(rank as u64 % 2, 0)?];
-        world.within(&lines[usize::from(rank == 1 || rank == 2)], World::barrier)
+        world.within(&lines[usize::from(rank == 1 || rank == 2)], |group| group.barrier())
     });
     assert_all(
         &errors,

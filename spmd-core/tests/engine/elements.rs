@@ -75,6 +75,35 @@ fn complex_and_half_precision_numbers() {
     assert_eq!(reduced(&[1.5, -4.0, 2.0].map(bf16::from_f32), Product).to_f32(), -12.0);
 }
 
+/// A closure never takes the loops that the feature `half` adds.
+#[test]
+fn half_precision_buffers_have_the_bits_of_their_own_operators() {
+    fn check<E: Pod + Send + Sync>(op: impl Op<E> + Copy + Sync, own: fn(E, E) -> E, values: &[E]) {
+        run(3, |world| {
+            let mut random = fastrand::Rng::with_seed(world.rank() as u64);
+            for len in [1, 67, 40_001] {
+                let mut found = Vec::from_iter((0..len).map(|_| *random.choice(values).unwrap()));
+                let mut expected = found.clone();
+                world.all_reduce(&mut found, op)?;
+                world.all_reduce(&mut expected, own)?;
+                assert!(bytemuck::cast_slice::<E, u16>(&found) == bytemuck::cast_slice(&expected));
+            }
+            Ok(())
+        });
+    }
+    macro_rules! check_each_operator {
+        ($type:ident) => {
+            let values = [0.0, -0.0, 1e-7, 0.1, -3.0, 20.5].map($type::from_f32);
+            check(Sum, |a, b| a + b, &values);
+            check(Product, |a, b| a * b, &values);
+            check(Min, |a, b| if b < a { b } else { a }, &values);
+            check(Max, |a, b| if b > a { b } else { a }, &values);
+        };
+    }
+    check_each_operator!(f16);
+    check_each_operator!(bf16);
+}
+
 #[test]
 fn a_struct_of_ones_own_with_a_large_alignment() {
     #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]

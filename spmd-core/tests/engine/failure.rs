@@ -11,7 +11,7 @@ use crate::watchdog::watched;
 
 #[test]
 fn every_later_call_returns_the_failure_and_never_data() {
-    run_owned(&[defaults(), defaults()], |mut world| {
+    run_owned(&[defaults(), defaults()], |world| {
         let group = world.split(0, 0)?;
         if world.rank() == 1 {
             world.send(0, 0, &[1u8])?;
@@ -78,7 +78,7 @@ fn a_rank_that_was_away_hears_at_its_next_call_whatever_that_is() {
         |world| world.broadcast(1, &mut [0u8]),
     ];
     for (index, call) in calls.into_iter().enumerate() {
-        let [mut away, mut failing] = pair();
+        let [mut away, failing] = pair();
         watched(|| {
             if index == 6 {
                 failing.broadcast(1, &mut [1u8]).unwrap();
@@ -113,7 +113,7 @@ fn a_failure_wakes_ranks_that_wait_for_others() {
 #[test]
 fn no_rank_blames_one_that_failed_second() {
     for victim in (0..8).cycle().take(80) {
-        let errors = run_owned(&vec![defaults(); 8], |mut world| {
+        let errors = run_owned(&vec![defaults(); 8], |world| {
             let mut buffer = vec![0u64; 3000];
             if world.rank() == victim {
                 world.all_reduce(&mut buffer, Sum)?;
@@ -154,7 +154,7 @@ fn a_panic_in_an_operator_fails_the_world_even_if_it_is_caught() {
 #[test]
 fn a_transport_that_never_became_a_world_is_lost() {
     let mem = spmd_mem::connect(2).unwrap().remove(0);
-    let mut world = World::new(mem, defaults()).unwrap();
+    let world = World::new(mem, defaults()).unwrap();
     assert_error(watched(|| world.send(1, 0, &[0u8])), Lost, Some(1), &["rank 1 is lost"]);
 }
 
@@ -164,7 +164,7 @@ fn the_last_message_always_comes_before_left() {
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..1000).map(|_| pair().into()).unzip();
         watched(|| {
             side_by_side([senders, receivers], |worlds| {
-                for (turn, mut world) in worlds.into_iter().enumerate() {
+                for (turn, world) in worlds.into_iter().enumerate() {
                     if world.rank() == 0 {
                         world.send(1, 0, &[turn]).unwrap();
                     } else {
@@ -195,7 +195,7 @@ fn a_send_that_its_receiver_took_is_never_left() {
 
 #[test]
 fn closing_waits_for_no_program_and_what_was_sent_still_counts() {
-    let [mut leaver, mut stayer] = pair();
+    let [leaver, stayer] = pair();
     watched(|| {
         leaver.send(1, 0, &pattern(0, 8 * MIB)).unwrap();
         leaver.broadcast(0, &mut [5u8]).unwrap();
@@ -212,7 +212,7 @@ fn closing_waits_for_no_program_and_what_was_sent_still_counts() {
 #[test]
 fn a_sender_that_is_held_learns_that_its_receiver_left() {
     let options = defaults().max_pending_bytes(1);
-    run_owned(&[options.clone(), options], |mut world| {
+    run_owned(&[options.clone(), options], |world| {
         if world.rank() == 0 {
             assert_error(world.send(1, 0, &[0u8; 2]), Left, Some(1), &["send"]);
             return Ok(());

@@ -1,5 +1,6 @@
 //! How many bytes the collectives send between hosts.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -43,28 +44,40 @@ fn reductions_fold_within_a_host_as_far_as_the_tree_allows() {
     assert_crossings(BLOCKS, MIB, 1.0, |world, buffer| world.reduce_scatter_in_place(buffer, Sum));
 }
 
+#[test]
+fn a_mean_of_halves_is_widened_and_folded_within_each_host() {
+    assert_crossings(BLOCKS, MIB / 4, 4.0, |world, buffer| {
+        let mut values = vec![half::bf16::from_f32(world.rank() as f32); buffer.len() / 2];
+        world.all_reduce_mean(&mut values)?;
+        assert!(values.iter().all(|mean| mean.to_f32() == 3.5));
+        Ok(())
+    });
+}
+
 /// `call` on `len` bytes must send that many `times` them between hosts.
 #[track_caller]
 fn assert_crossings(
-    hosts: &[u64],
+    hosts: &'static [u64],
     len: usize,
     times: f64,
-    call: impl Fn(&mut World<Placed<'_>>, &mut [u8]) -> Result<()> + Sync,
+    call: impl Fn(&mut World<Placed>, &mut [u8]) -> Result<()> + Sync,
 ) {
-    let crossed = AtomicUsize::new(0);
-    let placed =
-        spmd_mem::connect(hosts.len()).unwrap().into_iter().map(|mem| Placed(mem, hosts, &crossed));
+    let crossed = Arc::new(AtomicUsize::new(0));
+    let placed = spmd_mem::connect(hosts.len())
+        .unwrap()
+        .into_iter()
+        .map(|mem| Placed(mem, hosts, crossed.clone()));
     watched(|| {
         spmd_core::launch(placed.collect(), defaults(), |world| Ok(call(world, &mut vec![0; len])?))
     })
     .unwrap();
-    let found = crossed.into_inner() as f64 / len as f64;
+    let found = crossed.load(Relaxed) as f64 / len as f64;
     assert!((times..times + 0.01).contains(&found), "{found} times the buffer, on {hosts:?}");
 }
 
-struct Placed<'a>(Mem, &'a [u64], &'a AtomicUsize);
+struct Placed(Mem, &'static [u64], Arc<AtomicUsize>);
 
-impl Transport for Placed<'_> {
+impl Transport for Placed {
     fn rank(&self) -> usize {
         self.0.rank()
     }
@@ -79,8 +92,8 @@ impl Transport for Placed<'_> {
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
         let [header, payload] = frame.bytes();
-        // The first byte of a header is 1 in the frames of messages.
-        if self.host() != Some(self.1[dest]) && header[0] == 1 {
+        // The first byte of a header is 1 or 2 in the frames of messages.
+        if self.host() != Some(self.1[dest]) && matches!(header[0], 1 | 2) {
             self.2.fetch_add(payload.len(), Relaxed);
         }
         self.0.send(dest, frame);

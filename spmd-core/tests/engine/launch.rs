@@ -43,7 +43,7 @@ fn impossible_sizes_and_zero_settings_are_refused() {
 fn the_largest_settings_work() {
     let options = defaults().timeout(Some(Duration::MAX)).max_message(u64::MAX);
     let options = options.max_pending(usize::MAX).max_pending_bytes(u64::MAX);
-    run_owned(&[options.clone(), options], |mut world| {
+    run_owned(&[options.clone(), options], |world| {
         let other = 1 - world.rank();
         // Long enough for the other rank to start its timers.
         std::thread::sleep(millis(250) * world.rank() as u32);
@@ -58,7 +58,7 @@ fn a_world_starts_alone_and_may_move_between_threads() {
     let start = |mem| World::new(mem, defaults()).unwrap();
     let sums = watched(|| {
         let worlds: Vec<_> = spmd_mem::connect(3).unwrap().into_iter().map(start).collect();
-        side_by_side(worlds, |mut world| world.all_reduce_scalar(world.rank(), Sum).unwrap())
+        side_by_side(worlds, |world| world.all_reduce_scalar(world.rank(), Sum).unwrap())
     });
     assert_eq!(sums, [3, 3, 3]);
 }

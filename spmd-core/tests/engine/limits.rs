@@ -97,7 +97,7 @@ fn a_held_sender_goes_on_when_its_message_is_asked_for() {
 fn a_sender_obeys_the_receivers_pending_limits() {
     let (sent, options) =
         (Barrier::new(2), [defaults().max_pending(2), defaults().max_pending(50)]);
-    let errors = run_owned(&options, |mut world| {
+    let errors = run_owned(&options, |world| {
         if world.rank() == 0 {
             (0..50).try_for_each(|_| world.send(1, 0, &[0u8]))?;
             sent.wait();
@@ -112,7 +112,7 @@ fn a_sender_obeys_the_receivers_pending_limits() {
 
 #[test]
 fn a_message_must_suit_both_ends_max_message() {
-    run_owned(&[defaults().max_message(100), defaults()], |mut world| {
+    run_owned(&[defaults().max_message(100), defaults()], |world| {
         let (rank, other) = (world.rank(), 1 - world.rank());
         let results = [
             world.send(other, 0, &[0u8; 101]),

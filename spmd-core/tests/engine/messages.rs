@@ -58,13 +58,16 @@ fn another_type_is_refused_and_the_right_one_then_works() {
 }
 
 #[test]
-fn primitives_agree_by_kind_and_size_and_others_by_size() {
+fn primitives_agree_by_kind_and_size_and_others_by_size_and_name() {
     run(1, |world| {
         world.send(0, 0, &[7usize])?;
         #[cfg(target_pointer_width = "64")]
         assert_eq!(world.recv::<u64>(0, 0)?, [7]);
         world.send(0, 1, &[[1u8; 4]])?;
-        assert_eq!(world.recv::<[u16; 2]>(0, 1)?, [[257; 2]]);
+        let says = ["[u16; 2]", "[u8; 4]", "bytemuck::cast_slice"];
+        assert_error(world.recv::<[u16; 2]>(0, 1), Mismatch, None, &says);
+        assert_error(world.recv::<u32>(0, 1), Mismatch, None, &["u32", "[u8; 4]"]);
+        assert_eq!(bytemuck::cast_slice::<_, u8>(&world.recv::<[u8; 4]>(0, 1)?), [1; 4]);
         world.send(0, 2, &[[1u8; 4]])?;
         assert_error(world.recv::<[u8; 2]>(0, 2), Mismatch, None, &["2 bytes", "4 bytes"]);
         world.send_value(0, 3, "text")?;

@@ -154,6 +154,8 @@ fn requests_on_groups_outlive_their_handles() {
             let (column, mut sums) = (ops.on(&column)?, Vec::from(sums));
             column.send(1 - column.rank(), 0, [rank]);
             assert_eq!(column.recv_any::<usize>(0).wait()?, (1 - column.rank(), vec![rank ^ 2]));
+            // Either group's collective may finish first.
+            while !sums.iter().all(Request::is_done) {}
             assert_eq!(
                 [ops.wait_any(&mut sums)?, ops.wait_any(&mut sums)?],
                 [(0, rank + (rank ^ 1)), (0, rank + (rank ^ 2))]
@@ -233,7 +235,7 @@ fn mistakes_that_nobody_waits_for_are_found_and_name_the_requests_line() {
 fn a_rank_that_dies_or_leaves_ends_the_requests_that_need_it() {
     for dies in [true, false] {
         let [ours, theirs] = <[_; 2]>::try_from(spmd_mem::connect(2).unwrap()).unwrap();
-        let mut world = World::new(ours, defaults()).unwrap();
+        let world = World::new(ours, defaults()).unwrap();
         let ended = crate::watchdog::watched(|| {
             world.overlap(|ops| {
                 let (any, named) = (ops.recv_any::<u8>(0), ops.recv::<u8>(1, 1));
@@ -251,24 +253,27 @@ fn a_rank_that_dies_or_leaves_ends_the_requests_that_need_it() {
 }
 
 #[test]
-fn a_buffer_that_changes_its_length_is_an_error() {
-    struct Shrinking<'a>(Vec<u8>, &'a AtomicBool);
+fn a_buffer_is_asked_for_its_elements_once_and_may_call_spmd_then() {
+    struct Shrinking<'a>(Vec<u8>, &'a AtomicBool, World);
 
     impl AsMut<[u8]> for Shrinking<'_> {
         fn as_mut(&mut self) -> &mut [u8] {
-            if self.1.load(SeqCst) { &mut self.0[..1] } else { &mut self.0 }
+            self.2.barrier().unwrap();
+            if self.1.swap(true, SeqCst) { &mut self.0[..1] } else { &mut self.0 }
         }
     }
 
     let shrunk = AtomicBool::new(false);
-    let errors = failures(1, defaults(), |world| {
-        world.overlap(|ops| {
-            ops.recv_into(0, 0, Shrinking(vec![0; 8], &shrunk));
-            shrunk.store(true, SeqCst);
-            ops.send(0, 0, [0u8; 8]).wait().map(drop)
-        })
+    run(1, |world| {
+        let buffer = Shrinking(vec![0; 8], &shrunk, world.duplicate()?);
+        let (buffer, count) = world.overlap(|ops| {
+            let received = ops.recv_into(0, 0, buffer);
+            ops.send(0, 0, [7u8; 8]);
+            received.wait()
+        })?;
+        assert_eq!((buffer.0, count), (vec![7; 8], 8));
+        Ok(())
     });
-    assert_all(&errors, InvalidArgument, None, &["recv_into", "changed length"]);
 }
 
 #[test]

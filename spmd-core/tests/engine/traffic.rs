@@ -1,6 +1,7 @@
 //! Counts each rank's frames and bytes, so that no collective comes to funnel through one rank
 //! while the others have cores to work on.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -12,9 +13,9 @@ use spmd_mem::Mem;
 use crate::support::{KIB, MIB, defaults, side_by_side};
 use crate::watchdog::watched;
 
-type World<'a> = spmd_core::World<Counted<'a>>;
+type World = spmd_core::World<Counted>;
 /// A collective on that many bytes. They divide by the number of ranks.
-type Call = fn(&mut World<'_>, &mut [u8]) -> Result<()>;
+type Call = fn(&mut World, &mut [u8]) -> Result<()>;
 
 /// Each with the most that a rank may send, and receive, in long buffers' worth.
 const CALLS: [(&str, Call, usize); 12] = [
@@ -56,9 +57,9 @@ fn a_short_collective_takes_a_logarithmic_number_of_frames() {
 fn ranks_that_share_a_core_send_one_frame_each_in_a_barrier_and_a_short_all_reduce() {
     let calls: [Call; 2] = [|world, _| world.barrier(), CALLS[2].1];
     for (size, call) in [4, 37].into_iter().flat_map(|size| calls.map(|call| (size, call))) {
-        let loads: Vec<_> = (0..size).map(|_| Load::default()).collect();
+        let loads: Arc<[Load]> = (0..size).map(|_| Load::default()).collect();
         let rank = |inner| {
-            let counted = Counted { inner, loads: &loads, on_one_core: true };
+            let counted = Counted { inner, loads: loads.clone(), on_one_core: true };
             call(&mut World::new(counted, defaults()).unwrap(), &mut [0; 64]).unwrap();
         };
         watched(|| side_by_side(spmd_mem::connect(size).unwrap(), rank));
@@ -96,9 +97,9 @@ fn one_long_part_among_short_ones_leaves_its_owner_once() {
     assert!(bytes <= MIB + KIB, "{bytes} bytes");
 }
 
-struct Counted<'a> {
+struct Counted {
     inner: Mem,
-    loads: &'a [Load],
+    loads: Arc<[Load]>,
     /// As on a simulated host. Otherwise each rank has a host of its own.
     on_one_core: bool,
 }
@@ -110,7 +111,7 @@ struct Load {
     received: [AtomicUsize; 2],
 }
 
-impl Transport for Counted<'_> {
+impl Transport for Counted {
     fn rank(&self) -> usize {
         self.inner.rank()
     }
@@ -128,8 +129,8 @@ impl Transport for Counted<'_> {
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
-        // How many other frames go depends on timing, so only those of the kind `Data` count.
-        if let [[1, ..], payload] = frame.bytes() {
+        // How many other frames go depends on timing, so only the kinds `Data` and `Granted` count.
+        if let [[1 | 2, ..], payload] = frame.bytes() {
             for [frames, bytes] in [&self.loads[self.rank()].sent, &self.loads[dest].received] {
                 frames.fetch_add(1, Relaxed);
                 bytes.fetch_add(payload.len(), Relaxed);
@@ -143,16 +144,16 @@ impl Transport for Counted<'_> {
     }
 }
 
-fn block(world: &World<'_>, data: &[u8]) -> Vec<u8> {
+fn block(world: &World, data: &[u8]) -> Vec<u8> {
     vec![0; data.len() / world.size()]
 }
 
 /// The most frames, and the most bytes, that any rank sends or receives in the call.
 fn busiest(size: usize, len: usize, call: Call) -> [usize; 2] {
-    let loads: Vec<_> = (0..size).map(|_| Load::default()).collect();
+    let loads: Arc<[Load]> = (0..size).map(|_| Load::default()).collect();
     let counted = spmd_mem::connect(size).unwrap().into_iter().map(|inner| Counted {
         inner,
-        loads: &loads,
+        loads: loads.clone(),
         on_one_core: false,
     });
     watched(|| {

@@ -94,9 +94,21 @@ impl Signature {
 
 /// A peer's first frame: its `max_message`, `max_pending` and `max_pending_bytes`.
 pub(crate) fn hello(limits: [u64; 3]) -> Vec<u8> {
-    let header = Header { total: spmd_core::transport::WIRE_VERSION.into(), ..Header::new(HELLO) };
-    let no_place_or_recovery = [0; 9];
-    header.frame(&[limits.map(u64::to_ne_bytes).as_flattened(), &no_place_or_recovery].concat())
+    let (version, no_place_program_or_recovery) =
+        (spmd_core::transport::WIRE_VERSION.to_ne_bytes(), [0; 22]);
+    let limits = limits.map(u64::to_ne_bytes);
+    Header::new(HELLO)
+        .frame(&[&version, limits.as_flattened(), &no_place_program_or_recovery].concat())
+}
+
+/// A source line, of a call with a primitive type.
+pub(crate) fn site(line: &[u8]) -> Vec<u8> {
+    Header::new(SITE).frame(&[text(line), text(b"")].concat())
+}
+
+/// A peer's first offer, of a message of `total` bytes with tag 0.
+pub(crate) fn offer(total: u64) -> Vec<u8> {
+    Header::message(OFFER, total).frame(&1_u64.to_ne_bytes())
 }
 
 /// `kind` is a place in `ErrorKind`, and `u32::MAX` is no culprit.
@@ -106,7 +118,7 @@ pub(crate) fn failure(kind: u8, culprit: u32, cause: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn goodbye(last_calls: &[(Signature, &[u8])]) -> Vec<u8> {
-    Header::new(GOODBYE).frame(&records(last_calls))
+    Header::new(GOODBYE).frame(&[&[0; 8], &records(last_calls)[..]].concat())
 }
 
 /// What a waiting rank says about itself.
@@ -134,8 +146,8 @@ impl Report<'_> {
         out.extend(self.counts.as_flattened().iter().flat_map(|count| count.to_ne_bytes()));
         out.extend(records(self.current));
         out.extend(records(self.earlier));
-        // No partners, needs or groups, and no leaver.
-        out.extend([0; 12].into_iter().chain([0xff; 4]));
+        // No partners, needs or groups, no leaver, and nothing in the background.
+        out.extend([0; 12].into_iter().chain([0xff; 4]).chain([0; 4]));
         Header::new(REPORT).frame(&out)
     }
 }
@@ -145,6 +157,7 @@ fn text(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn records(records: &[(Signature, &[u8])]) -> Vec<u8> {
-    let each = records.iter().flat_map(|(signature, site)| [signature.bytes(), text(site)]);
+    let each =
+        records.iter().flat_map(|(signature, site)| [signature.bytes(), text(site), text(b"")]);
     std::iter::once(records.len() as u8).chain(each.flatten()).collect()
 }

@@ -24,7 +24,7 @@ const BROADCAST: u8 = 13;
 #[test]
 fn an_announced_length_allocates_nothing() {
     let segment = |kind| Header::message(kind, 16 * GIB).frame(&vec![0; SEGMENT]);
-    let offer = Header::message(OFFER, 16 * GIB).frame(&[]);
+    let offer = offer(16 * GIB);
     let part = |total: u64| Header { total, ..collective(ALL_GATHER, 1, 0) };
     let gathered = [part(8).frame(&(16 * GIB).to_ne_bytes()), part(1 << 20).announcing(1 << 18)];
     for (frames, gathers) in [
@@ -33,7 +33,7 @@ fn an_announced_length_allocates_nothing() {
         (vec![segment(DATA)], false),
         (gathered.to_vec(), true),
     ] {
-        let mut world = world(Options::default().max_pending_bytes(u64::MAX), frames);
+        let world = world(Options::default().max_pending_bytes(u64::MAX), frames);
         let memory = allocation_counter::measure(|| {
             let error = match gathers {
                 true => world.all_gather::<u8>(&[]).unwrap_err(),
@@ -42,6 +42,23 @@ fn an_announced_length_allocates_nothing() {
             assert_blames_peer(&error, ErrorKind::Timeout);
         });
         assert!(memory.bytes_max < 8 * SEGMENT as u64, "{memory:?}");
+    }
+}
+
+#[test]
+fn a_notice_that_no_sound_rank_sends_is_refused() {
+    const EXCHANGE: u8 = 28;
+    let notice = |source: u32, dest: u32, bytes: u64| {
+        [&source.to_ne_bytes()[..], &dest.to_ne_bytes(), &bytes.to_ne_bytes()].concat()
+    };
+    let exchange = |notices: Vec<u8>| {
+        let header = Header { total: notices.len() as u64, ..collective(EXCHANGE, 1, 0) };
+        world(Options::default(), vec![header.frame(&notices)]).exchange(None::<(usize, &[u8])>)
+    };
+    assert_eq!(exchange(notice(1, 0, 0)).unwrap(), [(1, vec![])]);
+    for notices in [vec![0; 15], notice(1, 0, 1), notice(0, 0, 0), notice(1, 1, 0), notice(3, 0, 0)]
+    {
+        assert_blames_peer(&exchange(notices).unwrap_err(), ErrorKind::Protocol);
     }
 }
 
@@ -55,7 +72,7 @@ fn a_peer_that_ignores_the_limits_gets_pending_cap() {
         (Options::default().max_pending_bytes(100), vec![short; 2], "max_pending_bytes (100"),
         (Options::default(), vec![long.frame(&vec![0; SEGMENT]); 64], "window"),
         (Options::default(), vec![unasked.clone()], "limits"),
-        (Options::default(), vec![Header::message(OFFER, 1).frame(&[]), unasked], "limits"),
+        (Options::default(), vec![offer(1), unasked], "limits"),
     ] {
         let error = world(options, frames).recv::<u8>(1, 99).unwrap_err();
         assert_blames_peer(&error, ErrorKind::PendingCap);
@@ -65,7 +82,7 @@ fn a_peer_that_ignores_the_limits_gets_pending_cap() {
 
 #[test]
 fn a_message_past_max_message_is_refused_at_its_header() {
-    for (kind, len) in [(DATA, 1001), (OFFER, 0)] {
+    for (kind, len) in [(DATA, 1001), (OFFER, 8)] {
         let frames = vec![Header::message(kind, 1001).announcing(len)];
         let error = world(Options::default().max_message(1000), frames).recv::<u8>(1, 0);
         assert_blames_peer(&error.unwrap_err(), ErrorKind::TooLarge);
@@ -75,8 +92,8 @@ fn a_message_past_max_message_is_refused_at_its_header() {
 #[test]
 fn nonsense_is_a_protocol_error_that_names_the_sender() {
     let begun = Header::message(DATA, SEGMENT as u64 + 1).frame(&vec![0; SEGMENT]);
-    let offer = Header::message(OFFER, 5).frame(&[]);
-    let site = Header::new(SITE).frame(b"main.rs:1");
+    let offer = offer(5);
+    let site = site(b"main.rs:1");
     let cases = [
         ("zeros", vec![vec![0; 1024]]),
         ("ones", vec![vec![0xff; 1024]]),
@@ -90,7 +107,7 @@ fn nonsense_is_a_protocol_error_that_names_the_sender() {
         ("two offers", vec![offer.clone(), offer.clone()]),
         ("not the offered length", vec![offer, Header::message(DATA, 1).frame(&[0])]),
         ("false credit", vec![Header { credit: (1, 0, 0), ..Header::new(CREDIT) }.frame(&[])]),
-        ("a long site", vec![Header::new(SITE).frame(&[b'a'; 1000])]),
+        ("a long site", vec![forge::site(&[b'a'; 1000])]),
         ("endless sites", vec![site; 300]),
         ("an empty report", vec![Header::new(REPORT).frame(&[])]),
         ("a wait for no rank", vec![Report { waits_for: &[2], ..Default::default() }.frame()]),
@@ -100,7 +117,7 @@ fn nonsense_is_a_protocol_error_that_names_the_sender() {
         ("a grant after goodbye", vec![[goodbye(&[]), Header::new(GRANT).frame(&[])].concat()]),
     ];
     for (name, frames) in cases {
-        let mut world = world(Options::default(), frames);
+        let world = world(Options::default(), frames);
         let error = world.recv::<u8>(1, 99).unwrap_err();
         assert_eq!(
             (error.kind(), error.culprit()),
@@ -113,9 +130,9 @@ fn nonsense_is_a_protocol_error_that_names_the_sender() {
 
 #[test]
 fn a_peer_must_begin_with_a_greeting_in_our_version() {
-    let foreign = Header { total: u64::MAX, ..Header::new(HELLO) }.frame(&[1; 24]);
+    let foreign = Header::new(HELLO).frame(&[1; 37]);
     for first in [foreign, Header::new(QUERY).frame(&[])] {
-        let mut world = start(2, Options::default(), vec![(1, first)]);
+        let world = start(2, Options::default(), vec![(1, first)]);
         assert_blames_peer(&world.recv::<u8>(1, 0).unwrap_err(), ErrorKind::Protocol);
     }
 }
@@ -124,7 +141,7 @@ fn a_peer_must_begin_with_a_greeting_in_our_version() {
 fn a_granted_message_must_have_the_type_that_was_offered() {
     let mut other = Header::message(GRANTED, GIB);
     other.signature.element = U32;
-    let frames = vec![Header::message(OFFER, GIB).frame(&[]), other.frame(&vec![0; SEGMENT])];
+    let frames = vec![offer(GIB), other.frame(&vec![0; SEGMENT])];
     let error = world(Options::default(), frames).recv::<u8>(1, 0).unwrap_err();
     assert_blames_peer(&error, ErrorKind::Protocol);
 }
@@ -138,11 +155,11 @@ fn a_peers_text_is_bounded_and_escaped() {
     let reports = vec![waiting.frame(); 300];
     for (frames, kind, most) in [
         (vec![failure(4, 1, &cause)], ErrorKind::Failed, 8400),
-        (vec![Header::new(SITE).frame(&site), unlike.frame(&[])], ErrorKind::Mismatch, 800),
+        (vec![forge::site(&site), unlike.frame(&[])], ErrorKind::Mismatch, 800),
         (vec![goodbye(&[(unlike.signature, &site)])], ErrorKind::Mismatch, 800),
         (reports, ErrorKind::Deadlock, 800),
     ] {
-        let mut world = world(Options::default(), frames);
+        let world = world(Options::default(), frames);
         let error = match kind {
             ErrorKind::Mismatch => world.barrier().unwrap_err(),
             _ => world.recv::<u8>(1, 0).unwrap_err(),
@@ -158,16 +175,16 @@ fn a_peers_text_is_bounded_and_escaped() {
 #[test]
 fn a_collective_may_run_ahead_of_the_greeting() {
     let reply = Header { credit: (0, 0, 512), ..collective(BARRIER, 1, 0) }.frame(&[]);
-    let mut world = start(2, Options::default(), vec![(1, hello([1, 1, 1])), (1, reply)]);
+    let world = start(2, Options::default(), vec![(1, hello([1, 1, 1])), (1, reply)]);
     world.barrier().unwrap();
 }
 
 #[test]
 fn a_stray_frame_that_a_barrier_overtook_is_a_mismatch() {
     let mut frames: Vec<_> = (1..4).map(|peer| (peer, hello(LIMITS))).collect();
-    frames.extend([3, 2].map(|peer| (peer, collective(BARRIER, 2, 0).frame(&[]))));
-    frames.push((1, collective(BROADCAST, 1, 1).frame(&[])));
-    let mut world = start(4, Options::default(), frames);
+    frames.extend([1, 2].map(|peer| (peer, collective(BARRIER, 2, 0).frame(&[]))));
+    frames.push((3, collective(BROADCAST, 1, 3).frame(&[])));
+    let world = start(4, Options::default(), frames);
     world.broadcast::<u8>(0, &mut []).unwrap();
     world.barrier().unwrap();
     let error = world.close().unwrap_err();
@@ -193,7 +210,7 @@ fn a_message_that_trickles_in_does_not_time_out() {
         });
         let kinds_sent = script.kinds_sent.clone();
         let options = Options::default().timeout(Some(Duration::from_millis(300)));
-        let mut world = World::new(script, options).unwrap();
+        let world = World::new(script, options).unwrap();
         match way {
             "late recv" => assert_eq!(world.try_probe(None, None).unwrap(), None),
             "probe" => assert_eq!(world.probe(None, Some(7)).unwrap().bytes(), 3000),

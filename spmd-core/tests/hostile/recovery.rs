@@ -23,7 +23,7 @@ fn note(code: u8, lists: &[&[u32]]) -> Vec<u8> {
 }
 
 fn promise() -> Vec<u8> {
-    note(PROMISE, &[&[], &[], &[2], &[]])
+    note(PROMISE, &[&[], &[], &[2], &[], &[2]])
 }
 
 fn recoverable_hello() -> Vec<u8> {
@@ -36,7 +36,7 @@ fn recoverable_hello() -> Vec<u8> {
 fn failed_world(frames: Vec<(usize, Vec<u8>)>) -> World<impl Transport> {
     let first = [(1, recoverable_hello()), (2, recoverable_hello()), (1, failure(LOST, 2, b"cut"))];
     let options = Options::default().recoverable(true).warn_after(None);
-    let mut world = start(3, options, first.into_iter().chain(frames).collect());
+    let world = start(3, options, first.into_iter().chain(frames).collect());
     assert_eq!(world.recv::<u8>(1, 0).unwrap_err().kind(), ErrorKind::Lost);
     world
 }
@@ -51,7 +51,7 @@ fn a_note_that_is_malformed_or_out_of_turn_is_a_protocol_error() {
         vec![note(DECIDED, &[&[0, 1, 3]])],
         vec![note(ACCEPT, &[])],
         vec![note(PROPOSE, &[&[1]])],
-        vec![note(PROMISE, &[&[], &[], &[], &[0]])],
+        vec![note(PROMISE, &[&[], &[], &[], &[0], &[]])],
         vec![promise(), promise()],
     ];
     for frames in cases {
@@ -69,7 +69,7 @@ fn a_second_decision_is_a_protocol_error() {
 
 #[test]
 fn a_world_that_is_not_recoverable_takes_no_note() {
-    let mut world = crate::world(Options::default(), vec![promise()]);
+    let world = crate::world(Options::default(), vec![promise()]);
     assert_blames_peer(&world.recv::<u8>(1, 0).unwrap_err(), ErrorKind::Protocol);
 }
 

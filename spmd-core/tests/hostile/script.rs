@@ -29,7 +29,7 @@ impl<F: FnMut(&mut Inbox<'_>) -> bool + Send> Script<F> {
     }
 }
 
-impl<F: FnMut(&mut Inbox<'_>) -> bool + Send> Transport for Script<F> {
+impl<F: FnMut(&mut Inbox<'_>) -> bool + Send + 'static> Transport for Script<F> {
     fn rank(&self) -> usize {
         self.rank
     }

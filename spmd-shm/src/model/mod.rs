@@ -34,14 +34,14 @@ impl Socket {
 impl Process {
     /// Their rings have four cells, and buffers of two lines.
     fn pair() -> [Self; 2] {
-        let layout = Layout { slots: 2, cells: 4, buffer: 2 * LINE, chunks: 0 };
+        let layout = Layout { slots: 2, cells: 4, buffer: 2 * LINE, chunks: 0, window: 0 };
         let made = [0, 1].map(|slot| Rings::with_layout(slot, layout).unwrap());
         let (memories, sockets) =
             ([made[0].1.clone(), made[1].1.clone()], <[Socket; 2]>::default());
         let mut peer = 2;
         made.map(|(mut rings, _)| {
             peer -= 1;
-            rings.attach(peer, &memories[peer]).unwrap();
+            rings.attach(peer, memories[peer].clone()).unwrap();
             Self { rings, peer, own: sockets[1 - peer].clone(), theirs: sockets[peer].clone() }
         })
     }
@@ -64,14 +64,14 @@ impl Process {
                 continue;
             }
             self.rings
-                .read(self.peer, |bytes| received.extend(bytes), || self.theirs.wake())
+                .read(self.peer, |parts| received.extend(parts.concat()), || self.theirs.wake())
                 .unwrap();
         }
         received
     }
 
     fn sleep(&mut self, sleep: Sleep, full: &[usize]) {
-        if self.rings.fall_asleep(sleep, full, |_| false) {
+        if self.rings.fall_asleep(sleep, full) {
             self.own.wait();
         } else {
             thread::yield_now();

@@ -8,7 +8,10 @@ pub(crate) use loom::sync::atomic::{AtomicU64, fence};
 
 use crate::layout::{LINE, Layout};
 
-pub(crate) type Memory = Segment;
+/// The model passes the segment itself.
+pub type Descriptor = Segment;
+/// The same, at the peer.
+pub type Memory = Segment;
 
 #[derive(Clone)]
 #[allow(unreachable_pub, missing_debug_implementations, reason = "it stands for a public type")]
@@ -16,6 +19,10 @@ pub struct Segment {
     words: Arc<[AtomicU64]>,
     lines: Arc<[UnsafeCell<[u8; LINE]>]>,
 }
+
+/// The rings make no use of it.
+#[derive(Debug)]
+pub struct Window;
 
 impl Segment {
     pub(crate) fn create(layout: &Layout) -> io::Result<(Self, Memory)> {
@@ -25,12 +32,16 @@ impl Segment {
         Ok((segment.clone(), segment))
     }
 
-    pub(crate) fn map(memory: &Memory, _: &Layout) -> io::Result<Self> {
-        Ok(memory.clone())
+    pub(crate) fn map(memory: Memory, _: &Layout) -> io::Result<Self> {
+        Ok(memory)
     }
 
     pub(crate) fn words(&self) -> &[AtomicU64] {
         &self.words
+    }
+
+    pub(crate) fn window(&self, _: usize) -> Window {
+        Window
     }
 
     pub(crate) fn prefetch(&self, _: usize) {}
@@ -43,7 +54,9 @@ impl Segment {
         Some(())
     }
 
-    pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
+    pub(crate) fn write(&mut self, offset: usize, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut bytes = vec![0; len];
+        fill(&mut bytes);
         for (line, piece) in self.lines[offset / LINE..].iter().zip(bytes.chunks(LINE)) {
             // SAFETY: As in `read`.
             line.with_mut(|line| unsafe { (&mut *line)[..piece.len()].copy_from_slice(piece) });

@@ -10,7 +10,7 @@ use spmd_core::transport::codec::{Reader, Writer};
 use spmd_core::{Error, ErrorKind};
 
 use super::message::{
-    Attendance, Claim, Hello, MAX_RANKS, Message, Neighbour, Offer, Place, Welcome,
+    Attendance, Claim, Generation, Hello, MAX_RANKS, Message, Neighbour, Offer, Place, Welcome,
 };
 
 const HELLO: u8 = 0;
@@ -36,7 +36,7 @@ const KINDS: [ErrorKind; 4] =
 impl Message {
     /// The longest message before the handshake is over, and after.
     pub(crate) const MAX_UNTRUSTED: usize = 1024;
-    pub(crate) const MAX_TRUSTED: usize = 1024 + MAX_RANKS * 20;
+    pub(crate) const MAX_TRUSTED: usize = 1024 + MAX_RANKS * 28;
 
     /// With its length in front.
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -71,23 +71,26 @@ impl Message {
             Self::Verdict(Some(refusal), proof) => {
                 out.put([VERDICT, 1]).put(*proof).text(refusal, MAX_TEXT)
             }
-            Self::Attendance(Attendance { arrivals, culprit, missing }) => {
-                out.put(ATTENDANCE).put([*arrivals, *culprit].map(number)).text(missing, MAX_TEXT)
+            Self::Attendance(Attendance { arrivals, culprit, missing, has_survivors }) => {
+                out.put(ATTENDANCE).put([*arrivals, *culprit].map(number)).text(missing, MAX_TEXT);
+                out.put(u8::from(*has_survivors))
             }
             Self::Welcome(welcome) => {
                 let micros = welcome.liveness.map_or(0, |liveness| liveness.as_micros().max(1));
                 out.put(WELCOME).put([welcome.rank, welcome.size].map(number));
                 out.put(u64::try_from(micros).unwrap_or(u64::MAX).to_le_bytes());
                 out.put([welcome.mesh, welcome.strict, welcome.listen_everywhere].map(u8::from));
-                out.put(welcome.token)
+                out.put(u8::from(welcome.open))
+                    .put(welcome.token)
+                    .put(welcome.generation.to_le_bytes())
             }
             Self::Port(port, None) => out.put(PORT).put(port.to_le_bytes()),
             Self::Port(port, Some(Offer { host, name })) => {
                 out.put(PORT).put(port.to_le_bytes()).put(host.to_le_bytes()).put(*name)
             }
-            Self::Neighbours(all) => all
-                .iter()
-                .fold(out.put(NEIGHBOURS), |out, one| out.put(number(one.rank)).put(one.name)),
+            Self::Neighbours(all) => all.iter().fold(out.put(NEIGHBOURS), |out, one| {
+                out.put(number(one.rank)).put(one.offer.host.to_le_bytes()).put(one.offer.name)
+            }),
             Self::Memory => out.put(MEMORY),
             Self::Directory(places) => places.iter().fold(out.put(DIRECTORY), put_place),
             Self::Linked(ranks) => {
@@ -112,7 +115,10 @@ impl Message {
             }),
             REQUEST => {
                 let (job, rank, size) = (input.get()?, get_option(input)?, get_option(input)?);
-                Self::Request(Claim { job, rank, size, dest: get_number(input)? }, input.get()?)
+                let dest = get_number(input)?;
+                let [welcomed, joined] = [input.get()?, input.get()?].map(u32::from_le_bytes);
+                let generation = Generation { welcomed, joined };
+                Self::Request(Claim { job, rank, size, dest, generation }, input.get()?)
             }
             VERDICT => match (get_flag(input)?, input.get()?) {
                 (true, proof) => Self::Verdict(Some(input.text(MAX_TEXT)?), proof),
@@ -122,6 +128,7 @@ impl Message {
                 arrivals: get_number(input)?,
                 culprit: get_number(input)?,
                 missing: input.text(MAX_TEXT)?,
+                has_survivors: get_flag(input)?,
             }),
             WELCOME => Self::Welcome(Welcome {
                 rank: get_number(input)?,
@@ -131,7 +138,9 @@ impl Message {
                 mesh: get_flag(input)?,
                 strict: get_flag(input)?,
                 listen_everywhere: get_flag(input)?,
+                open: get_flag(input)?,
                 token: input.get()?,
+                generation: u32::from_le_bytes(input.get()?),
             }),
             PORT => match (u16::from_le_bytes(input.get()?), input.is_empty()) {
                 (port, true) => Self::Port(port, None),
@@ -141,7 +150,8 @@ impl Message {
                 }
             },
             NEIGHBOURS => Self::Neighbours(get_rest(input, |input| {
-                Some(Neighbour { rank: get_number(input)?, name: input.get()? })
+                let (rank, host) = (get_number(input)?, u64::from_le_bytes(input.get()?));
+                Some(Neighbour { rank, offer: Offer { host, name: input.get()? } })
             })?),
             MEMORY => Self::Memory,
             DIRECTORY => Self::Directory(get_rest(input, get_place)?),
@@ -166,7 +176,8 @@ impl Claim {
     }
 
     fn put<'a>(&self, out: &'a mut Writer) -> &'a mut Writer {
-        out.put(self.job).put([self.rank, self.size].map(option)).put(number(self.dest))
+        out.put(self.job).put([self.rank, self.size].map(option)).put(number(self.dest));
+        out.put([self.generation.welcomed, self.generation.joined].map(u32::to_le_bytes))
     }
 }
 
@@ -220,11 +231,20 @@ mod tests {
         let (name, proof) = ([3; 16], [4; 32]);
         let (mesh, strict, listen_everywhere) = (true, false, true);
         let liveness = Some(Duration::from_secs(5));
+        let generation = Generation { welcomed: 5, joined: 4 };
         let messages = [
-            Message::Request(Claim { job: proof, rank: None, size: Some(7), dest: 2 }, proof),
+            Message::Request(
+                Claim { job: proof, rank: None, size: Some(7), dest: 2, generation },
+                proof,
+            ),
             Message::Verdict(None, proof),
             Message::Verdict(Some("taken".into()), proof),
-            Message::Attendance(Attendance { arrivals: 3, culprit: 1, missing: "rank 1".into() }),
+            Message::Attendance(Attendance {
+                arrivals: 3,
+                culprit: 1,
+                missing: "rank 1".into(),
+                has_survivors: true,
+            }),
             Message::Welcome(Welcome {
                 rank: 1,
                 size: 2,
@@ -232,11 +252,13 @@ mod tests {
                 mesh,
                 strict,
                 listen_everywhere,
+                open: true,
                 token: name,
+                generation: 6,
             }),
             Message::Port(80, None),
             Message::Port(80, Some(Offer { host: u64::MAX, name })),
-            Message::Neighbours(vec![Neighbour { rank: 5, name }; 2]),
+            Message::Neighbours(vec![Neighbour { rank: 5, offer: Offer { host: 7, name } }; 2]),
             Message::Memory,
             Message::Directory(
                 [None, Some([127, 0, 0, 1].into())].map(|ip| Place { ip, port: 9 }).into(),

@@ -53,6 +53,24 @@ pub(crate) struct Claim {
     pub(crate) rank: Option<usize>,
     pub(crate) size: Option<usize>,
     pub(crate) dest: usize,
+    pub(crate) generation: Generation,
+}
+
+/// How far a process has come among its job's worlds, which are numbered from 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Generation {
+    /// The last world that has begun to form with this process.
+    pub(crate) welcomed: u32,
+    /// The last that it has seen formed.
+    pub(crate) joined: u32,
+}
+
+impl Generation {
+    /// Whether this process has been in a world, and a later one has formed without it. Rank 0 can
+    /// die when only some have seen a world formed, but in a mesh all have been welcomed by then.
+    pub(crate) fn is_behind(self, other: Self) -> bool {
+        self.joined > 0 && self.welcomed < other.joined
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +80,8 @@ pub(crate) struct Attendance {
     pub(crate) culprit: usize,
     /// Who is missing, in words.
     pub(crate) missing: String,
+    /// Whether some that are there have been in an earlier world.
+    pub(crate) has_survivors: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +94,11 @@ pub(crate) struct Welcome {
     pub(crate) strict: bool,
     /// The rank shares rank 0's host, and others will dial it at whatever address they know that by.
     pub(crate) listen_everywhere: bool,
+    /// The world has no secret, so its other links prove only the token.
+    pub(crate) open: bool,
     pub(crate) token: Nonce,
+    /// The number of this world among those of its job.
+    pub(crate) generation: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,5 +119,5 @@ pub(crate) struct Offer {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Neighbour {
     pub(crate) rank: usize,
-    pub(crate) name: Nonce,
+    pub(crate) offer: Offer,
 }

@@ -12,26 +12,32 @@
 //! claim, so it is of no use on another connection or in the other direction. Links of a mesh also
 //! put their world's token in the key, so none can end at a rank of another world. Links
 //! between neighbours add the name of the socket, so that no proof given elsewhere can be passed on.
-//! Under TLS the proofs also cover the channel's binding, for the same reason.
+//! Under TLS the proofs also cover the channel's binding, for the same reason. A refusal carries a
+//! proof too, unless it is of the dialler's own proof, and so the dialler can tell the two apart.
 
 mod encoding;
 mod message;
 
+use std::sync::Arc;
+
 use hmac::{Hmac, KeyInit, Mac};
 pub(crate) use message::{
-    Attendance, Claim, Hello, MAX_RANKS, Message, Neighbour, Nonce, Offer, Place, Welcome,
+    Attendance, Claim, Generation, Hello, MAX_RANKS, Message, Neighbour, Nonce, Offer, Place,
+    Welcome,
 };
 use sha2::{Digest, Sha256};
 use spmd_core::transport::WIRE_VERSION;
 
 /// The engine's version and that of this crate's own messages and records.
-const VERSION: u32 = WIRE_VERSION << 16 | 2;
+const VERSION: u32 = WIRE_VERSION << 16 | 4;
 const BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
 #[derive(Clone)]
 pub(crate) struct Key {
     bytes: [u8; 32],
     has_secret: bool,
+    /// What the user is to do about a peer with another secret. It is never sent to that peer.
+    advice: Arc<str>,
 }
 
 /// One end of a handshake.
@@ -69,12 +75,17 @@ enum Stage {
 
 impl Key {
     pub(crate) fn new(secret: Option<&[u8]>) -> Self {
-        Self { bytes: digest(secret.unwrap_or_default()), has_secret: secret.is_some() }
+        let bytes = digest(secret.unwrap_or_default());
+        Self { bytes, has_secret: secret.is_some(), advice: "give every rank the same one".into() }
+    }
+
+    pub(crate) fn with_advice(self, advice: String) -> Self {
+        Self { advice: advice.into(), ..self }
     }
 
     /// A key that only those can make who know both this one and `token`.
     pub(crate) fn with(&self, token: &Nonce) -> Self {
-        Self { bytes: digest(&[&self.bytes[..], token].concat()), ..*self }
+        Self { bytes: digest(&[&self.bytes[..], token].concat()), ..self.clone() }
     }
 }
 
@@ -93,6 +104,11 @@ impl Handshake {
     /// Whether the other end has yet to show that it speaks the protocol at all.
     pub(crate) fn is_stranger(&self) -> bool {
         matches!(self.stage, Stage::Accepted)
+    }
+
+    /// Changes the key of an acceptor that [is still waiting](Self::is_stranger) for the greeting.
+    pub(crate) fn rekey(&mut self, key: Key) {
+        self.key = key;
     }
 
     /// Makes the proofs hold only inside the channel with that binding.
@@ -121,22 +137,17 @@ impl Handshake {
             (Stage::Challenged(nonce), Message::Request(claim, proof)) => {
                 // `verify_slice` takes the same time wherever the first difference is.
                 if self.mac(b"dial", [&nonce, &self.nonce], &claim).verify_slice(&proof).is_err() {
-                    let reason = match self.binding {
-                        None => "the secrets differ; give every rank the same one",
-                        Some(_) => {
-                            "the secrets differ, or something between the ranks intercepts TLS"
-                        }
-                    };
-                    return Step::Rejected(
-                        reason.into(),
-                        Some(Message::Verdict(Some(reason.into()), [0; 32])),
-                    );
+                    let verdict = Message::Verdict(Some("the secrets differ".into()), [0; 32]);
+                    return Step::Rejected(self.secrets_differ(), Some(verdict));
                 }
                 self.stage = Stage::Judging(claim, nonce);
                 Step::Judge(claim)
             }
-            (Stage::Requested(..), Message::Verdict(Some(reason), _)) => {
-                Step::Rejected(reason, None)
+            (Stage::Requested(claim, nonce), Message::Verdict(Some(reason), proof)) => {
+                match self.mac(b"refuse", [&self.nonce, &nonce], &claim).verify_slice(&proof) {
+                    Ok(()) => Step::Rejected(reason, None),
+                    Err(_) => Step::Rejected(self.secrets_differ(), None),
+                }
             }
             (Stage::Requested(claim, nonce), Message::Verdict(None, proof)) => {
                 match self.mac(b"admit", [&self.nonce, &nonce], &claim).verify_slice(&proof) {
@@ -152,9 +163,10 @@ impl Handshake {
 
     /// The answer to a [`Step::Judge`].
     pub(crate) fn verdict(&self, refusal: Option<String>) -> Message {
-        let proof = match (self.stage, &refusal) {
-            (Stage::Judging(claim, nonce), None) => {
-                self.mac(b"admit", [&nonce, &self.nonce], &claim).finalize().into_bytes().into()
+        let role: &[u8] = if refusal.is_some() { b"refuse" } else { b"admit" };
+        let proof = match self.stage {
+            Stage::Judging(claim, nonce) => {
+                self.mac(role, [&nonce, &self.nonce], &claim).finalize().into_bytes().into()
             }
             _ => [0; 32],
         };
@@ -181,10 +193,18 @@ impl Handshake {
             } else {
                 "we have a secret and it has"
             };
-            format!("{who} none; give every rank the same one")
+            format!(
+                "{who} none; give every rank the same one, or every rank \
+                 SPMD_ALLOW_UNAUTHENTICATED=1 or Config::allow_unauthenticated"
+            )
         } else {
             return None;
         })
+    }
+
+    fn secrets_differ(&self) -> String {
+        let or = self.binding.map_or("", |_| ", or something between the ranks intercepts TLS");
+        format!("the secrets differ{or}; {}", self.key.advice)
     }
 
     fn mac(&self, role: &[u8], [dialler, acceptor]: [&Nonce; 2], claim: &Claim) -> Hmac<Sha256> {

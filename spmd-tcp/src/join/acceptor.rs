@@ -6,6 +6,7 @@ use std::time::Duration;
 use mio::event::Source;
 use mio::net::TcpListener;
 use spmd_core::Result;
+use spmd_host::Withheld;
 
 use crate::handshake::Key;
 use crate::stream::Stream;
@@ -16,6 +17,7 @@ use crate::{shm, socket};
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Acceptor {
+    _withheld: Withheld,
     listener: Listener,
     /// What those who dial must prove that they know.
     key: Key,
@@ -37,12 +39,14 @@ pub(super) enum Accepted {
 impl Acceptor {
     pub(super) fn tcp(listener: std::net::TcpListener, key: Key) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
+        let _withheld = Withheld::new(&listener);
         let listener = Listener::Tcp(TcpListener::from_std(listener));
-        Ok(Self { listener, key, due: Some(Duration::ZERO) })
+        Ok(Self { _withheld, listener, key, due: Some(Duration::ZERO) })
     }
 
     pub(super) fn local(listener: shm::Listener, key: Key) -> Self {
-        Self { listener: Listener::Local(listener), key, due: Some(Duration::ZERO) }
+        let _withheld = Withheld::new(&listener);
+        Self { _withheld, listener: Listener::Local(listener), key, due: Some(Duration::ZERO) }
     }
 
     pub(super) fn is_local(&self) -> bool {

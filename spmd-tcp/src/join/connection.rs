@@ -2,12 +2,14 @@
 
 use std::io::{self, IoSlice, Read};
 
+use spmd_host::Withheld;
+use spmd_shm::{Descriptor, Memory};
+
 use crate::handshake::Message;
 use crate::links::Established;
-use crate::shm::{self, Memory};
-use crate::socket;
 use crate::stream::Stream;
 use crate::tls::Session;
+use crate::{shm, socket};
 
 /// How much room is made for a message at a time, so that memory follows what has arrived.
 const LONGEST_READ: usize = 16 << 10;
@@ -16,6 +18,7 @@ const TLS_ALERT: u8 = 21;
 const TLS_HANDSHAKE: u8 = 22;
 
 pub(super) struct Connection {
+    withheld: Withheld,
     stream: Stream,
     /// The socket has been dialled, and the other end has not answered yet.
     connecting: bool,
@@ -36,11 +39,26 @@ pub(super) enum Break {
 
 impl Connection {
     pub(super) fn accepted(stream: Stream) -> Self {
-        Self { stream, connecting: false, input: Vec::new(), output: Vec::new(), memory: None }
+        let (withheld, input, output) = (stream.withhold(), Vec::new(), Vec::new());
+        Self { withheld, stream, connecting: false, input, output, memory: None }
     }
 
     pub(super) fn dialled(stream: Stream) -> Self {
         Self { connecting: !stream.is_local(), ..Self::accepted(stream) }
+    }
+
+    /// Whether an accepted connection starts with TLS. `None` if it has sent nothing yet.
+    pub(super) fn speaks_tls(&self) -> Option<bool> {
+        let mut first = [0];
+        match self.stream.tcp().map(|(stream, _)| stream.peek(&mut first)) {
+            Some(Err(why)) if why.kind() == io::ErrorKind::WouldBlock => None,
+            // An error or the end shows again in the next read.
+            _ => Some(first == [TLS_HANDSHAKE]),
+        }
+    }
+
+    pub(super) fn secured(self, session: Option<Session>) -> Self {
+        Self { stream: self.stream.secured(session), ..self }
     }
 
     pub(super) fn stream(&self) -> &Stream {
@@ -52,7 +70,7 @@ impl Connection {
     }
 
     pub(super) fn into_established(self, peer: usize) -> Established {
-        Established { peer, stream: self.stream, unsent: self.output }
+        Established { peer, withheld: self.withheld, stream: self.stream, unsent: self.output }
     }
 
     pub(super) fn queue(&mut self, bytes: &[u8]) {
@@ -90,7 +108,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn send_memory(&mut self, memory: &Memory) -> io::Result<()> {
+    pub(super) fn send_memory(&mut self, memory: &Descriptor) -> io::Result<()> {
         match &self.stream {
             Stream::Local(stream) if self.output.is_empty() => {
                 shm::send_memory(stream, &Message::Memory.encode(), memory)

@@ -1,10 +1,10 @@
 //! The errors of a world that does not start.
 
+use spmd_host::Timer;
+
 use std::fmt::Display;
 
 use spmd_core::{Error, ErrorKind};
-
-use crate::clock::Timer;
 
 pub(super) fn timed_out(timer: &Timer, culprit: usize, what: impl Display) -> Error {
     let message = format!(

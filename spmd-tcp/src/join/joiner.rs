@@ -7,16 +7,17 @@ use std::time::Duration;
 use log::{debug, info};
 use mio::net::TcpStream;
 use spmd_core::{Error, ErrorKind, Result};
+use spmd_host::{LONGEST_NAP, Timer};
 
 use super::errors::{broken, lost, out_of_turn, timed_out};
 use super::event::{End, Event, Id};
 use super::mesh::{self, Built};
 use super::pending::Pending;
 use super::sharing::log_links;
-use crate::clock::{LONGEST_NAP, Timer};
 use crate::config::invalid;
 use crate::handshake::{Attendance, Claim, Key, MAX_RANKS, Message, Welcome, digest};
 use crate::host::Host;
+use crate::lineage::Lineage;
 use crate::links::{Links, Routes};
 use crate::stream::Stream;
 use crate::{Config, socket};
@@ -34,15 +35,20 @@ struct Joiner<'a> {
     pending: Pending,
     key: Key,
     timer: Timer,
+    lineage: &'a Lineage,
 }
 
 pub(crate) fn as_joiner(addr: &impl ToSocketAddrs, config: &Config) -> Result<(Links, Host)> {
-    let (pending, key) = (Pending::new(config.tls)?, Key::new(config.secret.as_deref()));
-    let mut joiner = Joiner { config, timer: pending.timer(config.timeout()), pending, key };
+    let (pending, key) = (Pending::new(config)?, config.key()?);
+    let lineage = &config.lineage.clone().unwrap_or_default();
+    let mut joiner =
+        Joiner { config, lineage, timer: pending.timer(config.timeout()), pending, key };
     let root = joiner.reach_root(addr)?;
     let welcome = joiner.await_welcome(root)?;
+    lineage.welcomed(welcome.generation);
     let (Welcome { rank, size, .. }, Joiner { mut pending, key, .. }) = (welcome, joiner);
     let (own_address, root_address) = pending.addresses(root).map_err(|why| lost(0, why))?;
+    let key = if welcome.open { Key::new(None) } else { key };
     let host = Host::of_joiner(own_address, root_address);
     let Built { mut connections, local, routes } = match welcome.mesh {
         true => mesh::build(&mut pending, root, &welcome, config, &key, host)?,
@@ -51,9 +57,10 @@ pub(crate) fn as_joiner(addr: &impl ToSocketAddrs, config: &Config) -> Result<(L
     if connections.iter().all(|connection| connection.peer != 0) {
         connections.extend(pending.take(root).map(|connection| connection.into_established(0)));
     }
+    lineage.joined();
     log_links(rank, size, &connections, config.shared_memory);
     let poll = pending.into_poll();
-    Ok((Links::new(poll, connections, local, routes, welcome.liveness, &config.options)?, host))
+    Ok((Links::new(poll, connections, local, routes, welcome.liveness)?, host))
 }
 
 impl Joiner<'_> {
@@ -112,7 +119,8 @@ impl Joiner<'_> {
             Ok(stream) => Stream::Tcp(stream, address),
         };
         let Config { rank, size, .. } = *self.config;
-        let claim = Claim { job: digest(&self.config.job), rank, size, dest: 0 };
+        let generation = self.lineage.generation();
+        let claim = Claim { job: digest(&self.config.job), rank, size, dest: 0, generation };
         let id = self.pending.dial(stream, &self.key, claim)?;
         let [connecting, answering] = [CONNECT_TIME, HANDSHAKE_TIME]
             .map(|limit| self.pending.timer(self.timer.rest().clamp(FIRST_PAUSE, limit)));
@@ -148,7 +156,7 @@ impl Joiner<'_> {
 
     fn await_welcome(&mut self, root: Id) -> Result<Welcome> {
         let missing = "rank 0 has admitted this rank, but not started the world".into();
-        let mut attendance = Attendance { arrivals: 0, culprit: 0, missing };
+        let mut attendance = Attendance { arrivals: 0, culprit: 0, missing, has_survivors: false };
         self.timer.restart();
         while !self.timer.expired() {
             let event = self.pending.next(self.timer.rest())?;
@@ -156,6 +164,9 @@ impl Joiner<'_> {
                 Some(Event::Message(_, Message::Attendance(news))) => {
                     if news.arrivals > attendance.arrivals {
                         self.timer.restart();
+                    }
+                    if news.has_survivors {
+                        self.lineage.met_survivors();
                     }
                     attendance = news;
                 }

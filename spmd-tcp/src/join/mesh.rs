@@ -11,6 +11,7 @@ use std::time::Duration;
 use log::warn;
 use mio::net::TcpStream;
 use spmd_core::{Error, ErrorKind, Result};
+use spmd_host::Timer;
 
 use super::acceptor::Acceptor;
 use super::connection::Connection;
@@ -18,10 +19,9 @@ use super::errors::{broken, lost, out_of_turn, timed_out};
 use super::event::{End, Event, Id};
 use super::pending::Pending;
 use super::sharing::{Offered, Sharing};
-use crate::clock::Timer;
 use crate::handshake::{Claim, Key, Message, Neighbour, Place, Welcome};
 use crate::host::Host;
-use crate::links::{Established, Local, Routes, root_has_ended};
+use crate::links::{Established, RingLinks, Routes, root_has_ended};
 use crate::stream::Stream;
 use crate::{Config, socket};
 
@@ -39,7 +39,7 @@ const VERDICT_TIME: Duration = Duration::from_secs(2);
 /// A joiner's links. The one to rank 0 is among them only if the two share memory.
 pub(super) struct Built {
     pub(super) connections: Vec<Established>,
-    pub(super) local: Option<Local>,
+    pub(super) local: Option<RingLinks>,
     pub(super) routes: Routes,
 }
 
@@ -95,7 +95,7 @@ impl Mesh<'_> {
     /// Returns the peers that are to be reached through rank 0.
     fn run(&mut self, sharing_host: Option<Host>) -> Result<Vec<usize>> {
         let Welcome { rank, size, .. } = *self.welcome;
-        socket::check_descriptors(rank, size - 1)?;
+        self.pending.descriptors().check(rank, size)?;
         let (own_address, root_address) =
             self.pending.addresses(self.root).map_err(|why| lost(0, why))?;
         let port = self.listen(own_address)?;
@@ -230,7 +230,13 @@ impl Mesh<'_> {
 
     fn dial(&mut self, dial: Dial) -> Result<()> {
         let (Welcome { rank, size, .. }, address) = (*self.welcome, self.addresses[dial.peer - 1]);
-        let claim = Claim { job: [0; 32], rank: Some(rank), size: Some(size), dest: dial.peer };
+        let claim = Claim {
+            job: [0; 32],
+            rank: Some(rank),
+            size: Some(size),
+            dest: dial.peer,
+            generation: Default::default(),
+        };
         match TcpStream::connect(address) {
             Ok(stream) => {
                 let id = self.pending.dial(Stream::Tcp(stream, address), &self.key, claim)?;
@@ -238,7 +244,7 @@ impl Mesh<'_> {
                 Ok(())
             }
             Err(why) if socket::is_out_of_descriptors(&why) => {
-                Err(socket::too_few_descriptors(rank, size - 1))
+                Err(self.pending.descriptors().too_few(rank, size))
             }
             Err(why) => self.give_up(dial.peer, why),
         }
@@ -311,7 +317,7 @@ impl Mesh<'_> {
                 (Some(dial), end) => self.give_up(dial.peer, end)?,
                 (None, _) => {}
             },
-            Event::OutOfDescriptors => return Err(socket::too_few_descriptors(rank, size - 1)),
+            Event::OutOfDescriptors => return Err(self.pending.descriptors().too_few(rank, size)),
         }
         Ok(None)
     }

@@ -14,10 +14,12 @@
 
 mod acceptor;
 mod connection;
+mod descriptors;
 mod errors;
 mod event;
 mod joiner;
 mod mesh;
+mod neighbourhoods;
 mod pending;
 mod root;
 mod roster;

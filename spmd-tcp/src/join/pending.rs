@@ -9,31 +9,37 @@ use std::time::Duration;
 use log::{debug, warn};
 use mio::{Events, Interest, Poll, Token};
 use spmd_core::{Error, ErrorKind, Result};
+use spmd_host::{Clock, LONGEST_NAP, Timer};
 
 use super::acceptor::{Accepted, Acceptor};
 use super::connection::{Break, Connection};
+use super::descriptors::Descriptors;
 use super::event::{End, Event, Id, Refusals};
 use super::unproven::{Need, Unproven};
-use crate::clock::{Clock, LONGEST_NAP, Timer};
 use crate::handshake::{Claim, Handshake, Key, Message, Nonce, Step};
-use crate::socket;
+use crate::secret::Secret;
 use crate::stream::Stream;
-use crate::tls::{Endpoint, Session};
+use crate::tls::Policy;
+use crate::{Config, socket};
 
 /// The token of every acceptor.
 const ACCEPTORS: Token = Token(usize::MAX);
 /// How long last words get to reach their readers.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
-const USES_TLS: &str = "it uses TLS and we do not; set Config::tls or SPMD_TLS alike on every rank";
-const LACKS_TLS: &str =
-    "we use TLS and it does not; set Config::tls or SPMD_TLS alike on every rank";
+const USES_TLS: &str = "it uses TLS and we do not; SPMD_TLS=off or Config::tls(false) must be on \
+    every rank or on none";
+const LACKS_TLS: &str = "we use TLS and it does not; SPMD_TLS=off or Config::tls(false) must be on \
+    every rank or on none";
 
 pub(super) struct Pending {
+    descriptors: Descriptors,
     poll: Poll,
     events: Events,
     clock: Clock,
-    tls: Option<Endpoint>,
+    tls: Policy,
+    /// Whether a dialler that has a secret is answered with the user's own.
+    answers_own_secret: bool,
     /// For TCP, for the ranks of this host, both or neither.
     acceptors: Vec<Acceptor>,
     entries: BTreeMap<Id, Entry>,
@@ -48,16 +54,19 @@ struct Entry {
     connection: Connection,
     handshake: Option<Handshake>,
     ready: bool,
+    /// The connection was accepted, and whether it gets TLS waits for its first byte.
+    undecided: bool,
 }
 
 impl Pending {
-    pub(super) fn new(tls: bool) -> Result<Self> {
-        let tls = tls.then(Endpoint::new).transpose();
+    pub(super) fn new(config: &Config) -> Result<Self> {
         Ok(Self {
+            descriptors: Descriptors::count(config.shared_memory),
             poll: Poll::new().map_err(|why| socket::refused("cannot make a poller", &why))?,
             events: Events::with_capacity(256),
-            clock: Clock::new(),
-            tls: tls.map_err(|why| socket::refused("cannot set up TLS", &why))?,
+            clock: Clock::start(),
+            tls: Policy::new(config.tls),
+            answers_own_secret: false,
             acceptors: Vec::new(),
             entries: BTreeMap::new(),
             unproven: Unproven::default(),
@@ -76,8 +85,23 @@ impl Pending {
         self.clock.timer(limit)
     }
 
+    pub(super) fn descriptors(&self) -> Descriptors {
+        self.descriptors
+    }
+
     pub(super) fn refusals(&self) -> &Refusals {
         &self.refusals
+    }
+
+    /// Fails if this rank cannot encrypt the connections that come to that address.
+    pub(super) fn check_tls(&mut self, own: SocketAddr) -> Result<()> {
+        self.tls.check_listener(own)
+    }
+
+    /// For a rank 0 that lets anyone join. A joiner with no settings trusts only a rank 0 that knows
+    /// the user's secret, so this one proves that when it can.
+    pub(super) fn answer_own_secret(&mut self) {
+        self.answers_own_secret = true;
     }
 
     /// Accepts connections, of which ranks will make `expected`.
@@ -90,6 +114,7 @@ impl Pending {
 
     pub(super) fn stop_listening(&mut self) {
         self.acceptors.clear();
+        self.answers_own_secret = false;
         for id in self.unproven.drain() {
             self.entries.remove(&id);
         }
@@ -98,10 +123,11 @@ impl Pending {
     /// Starts the handshake on a socket that is connected, or is connecting.
     pub(super) fn dial(&mut self, stream: Stream, key: &Key, claim: Claim) -> Result<Id> {
         let (handshake, hello) = Handshake::dial(key.clone(), nonce()?, claim);
-        let (id, stream) = self.register(stream, Endpoint::dial)?;
+        let session = stream.tcp().map(|(_, peer)| self.tls.dial(peer)).transpose()?.flatten();
+        let (id, stream) = self.register(stream.secured(session))?;
         let mut connection = Connection::dialled(stream);
         connection.queue(&hello.encode());
-        self.add(id, connection, handshake);
+        self.add(id, connection, handshake, false);
         Ok(id)
     }
 
@@ -224,8 +250,8 @@ impl Pending {
         if self.unproven.is_full() {
             self.evict(Need::Place);
         }
-        if let Ok((id, stream)) = self.register(stream, Endpoint::accept) {
-            self.add(id, Connection::accepted(stream), Handshake::accept(key, nonce()?));
+        if let Ok((id, stream)) = self.register(stream) {
+            self.add(id, Connection::accepted(stream), Handshake::accept(key, nonce()?), true);
             self.unproven.insert(id, now);
         }
         Ok(None)
@@ -253,15 +279,7 @@ impl Pending {
         victim.and_then(|id| self.take(id)).is_some()
     }
 
-    /// Every connection passes through here, so none can be left without TLS.
-    fn register(
-        &mut self,
-        mut stream: Stream,
-        session: fn(&Endpoint) -> io::Result<Session>,
-    ) -> io::Result<(Id, Stream)> {
-        if let Some(endpoint) = &self.tls {
-            stream = stream.secured(|| session(endpoint))?;
-        }
+    fn register(&mut self, mut stream: Stream) -> io::Result<(Id, Stream)> {
         self.next_id += 1;
         stream.tune(None);
         let interest = Interest::READABLE | Interest::WRITABLE;
@@ -269,13 +287,34 @@ impl Pending {
         Ok((self.next_id, stream))
     }
 
-    fn add(&mut self, id: Id, connection: Connection, handshake: Handshake) {
-        self.entries.insert(id, Entry { connection, handshake: Some(handshake), ready: true });
+    fn add(&mut self, id: Id, connection: Connection, handshake: Handshake, undecided: bool) {
+        self.entries
+            .insert(id, Entry { connection, handshake: Some(handshake), ready: true, undecided });
         self.ready.push_back(id);
+    }
+
+    /// Puts an accepted connection under TLS, or not, once it has spoken. Until then it is `None`,
+    /// and nothing is read from it.
+    fn decide(&mut self, id: Id) -> Option<()> {
+        let entry = self.entries.get_mut(&id)?;
+        let (true, Some((_, peer))) = (entry.undecided, entry.connection.stream().tcp()) else {
+            return Some(());
+        };
+        let Some(speaks_tls) = entry.connection.speaks_tls() else {
+            entry.ready = false;
+            return None;
+        };
+        let session = self.tls.accept(peer, speaks_tls);
+        let session = session.inspect_err(|why| self.reject(id, &why.to_string(), None)).ok()?;
+        let entry = self.entries.remove(&id)?;
+        let connection = entry.connection.secured(session);
+        self.entries.insert(id, Entry { connection, undecided: false, ..entry });
+        Some(())
     }
 
     /// Handles at most one message, so that connections take turns.
     fn serve(&mut self, id: Id) -> Option<Event> {
+        self.decide(id)?;
         let entry = self.entries.get_mut(&id)?;
         let flushed = entry.connection.flush();
         let message = match (entry.connection.receive(entry.handshake.is_none()), flushed) {
@@ -284,8 +323,11 @@ impl Pending {
             (Err(Break::TlsDiffers), _) => {
                 // Our greeting shows the other end the difference. Under TLS an alert has done so.
                 let hello = entry.handshake.as_ref().map(Handshake::hello);
-                return match self.tls {
+                return match entry.connection.stream().session() {
                     Some(_) => self.fail(id, LACKS_TLS.into(), None),
+                    None if !self.unproven.contains(id) && self.tls.upgrade() => {
+                        self.end(id, End::Closed(io::Error::other("it asks for TLS")))
+                    }
                     None => self.fail(id, USES_TLS.into(), hello),
                 };
             }
@@ -302,6 +344,13 @@ impl Pending {
         match entry.connection.binding() {
             Ok(binding) => handshake.bind(binding),
             Err(why) => return self.end(id, End::Closed(why)),
+        }
+        if self.answers_own_secret
+            && handshake.is_stranger()
+            && matches!(&message, Message::Hello(hello) if hello.has_secret)
+            && let Some(own) = Secret::own_if_made()
+        {
+            handshake.rekey(own.key());
         }
         match handshake.receive(message) {
             Step::Send(reply) => self.send(id, &reply),

@@ -10,11 +10,13 @@ use spmd_core::{Error, ErrorKind, Result};
 use super::acceptor::Acceptor;
 use super::errors::{broken, lost, out_of_turn, timed_out};
 use super::event::{End, Event, Id};
+use super::neighbourhoods::Neighbourhoods;
 use super::pending::{Pending, nonce};
-use super::roster::{RESTART_TIME, Roster};
-use super::sharing::{Offered, Sharing, log_links, neighbours_by_host};
-use crate::handshake::{Attendance, Key, Message, Nonce, Offer, Place, Welcome, digest};
+use super::roster::{REPLACED, RESTART_TIME, Roster};
+use super::sharing::{Offered, Sharing, log_links};
+use crate::handshake::{Attendance, Claim, Key, Message, Nonce, Offer, Place, Welcome, digest};
 use crate::host::{Host, is_same_host};
+use crate::lineage::Lineage;
 use crate::links::{Links, Routes};
 use crate::{Config, Topology, socket};
 
@@ -32,6 +34,7 @@ struct Root<'a> {
     key: Key,
     pending: Pending,
     roster: Roster,
+    lineage: Lineage,
     sharing: Option<Sharing>,
     /// The joiners that say that they could not share memory with rank 0.
     unshared: BTreeSet<usize>,
@@ -43,19 +46,29 @@ pub(crate) fn as_root(
     size: usize,
     config: &Config,
 ) -> Result<(Links, Host)> {
+    let (mut pending, mut key) = (Pending::new(config)?, Key::new(None));
     if size > 1 {
         socket::check_loopback(&[addr])?;
+        pending.check_tls(addr)?;
+        key = config.key()?;
     }
-    let (mut pending, key) = (Pending::new(config.tls)?, Key::new(config.secret.as_deref()));
+    if config.is_open() {
+        pending.answer_own_secret();
+    }
     pending.listen(Acceptor::tcp(listener, key.clone())?, size)?;
     info!("rank 0 of {size} is listening on {addr}");
-    let (host, roster) = (Host::of_root(), Roster::new(size, digest(&config.job)));
+    let (host, lineage) = (Host::of_root(), config.lineage.clone().unwrap_or_default());
+    let roster = Roster::new(size, digest(&config.job), lineage.generation());
     let (sharing, unshared) = Default::default();
-    let mut root = Root { config, size, host, key, pending, roster, sharing, unshared };
-    let formed = socket::check_descriptors(0, size - 1)
+    let mut root = Root { config, size, host, key, pending, roster, lineage, sharing, unshared };
+    let formed = root
+        .pending
+        .descriptors()
+        .check(0, size)
         .and_then(|()| root.gather())
         .and_then(|()| root.connect());
     let routes = formed.inspect_err(|error| root.give_up(error))?;
+    root.lineage.joined();
     Ok((root.finish(routes)?, host))
 }
 
@@ -83,7 +96,11 @@ impl Root<'_> {
                 told = news;
             }
             let wait = if news == told { timer.rest() } else { pause.rest().min(timer.rest()) };
-            match self.pending.next(wait)? {
+            let event = self.pending.next(wait)?;
+            if let Some(Event::Request(_, claim)) = &event {
+                self.drop_the_replaced(claim)?;
+            }
+            match event {
                 Some(Event::Request(id, claim)) => match self.roster.add(id, &claim) {
                     Ok(()) => {
                         self.pending.admit(id);
@@ -111,13 +128,26 @@ impl Root<'_> {
                     self.roster.remove_dead(id, self.pending.clock().now(), why);
                 }
                 Some(Event::OutOfDescriptors) => {
-                    return Err(socket::too_few_descriptors(0, self.size - 1));
+                    return Err(self.pending.descriptors().too_few(0, self.size));
                 }
                 Some(Event::Admitted(_)) | None => {}
             }
         }
         self.pending.stop_listening();
         Ok(())
+    }
+
+    /// Ends the connections of the joiners that this claim shows to have missed a world. They dial
+    /// again, and are told why. It fails if rank 0 itself has missed one.
+    fn drop_the_replaced(&mut self, claim: &Claim) -> Result<()> {
+        for id in self.roster.learn_from(claim) {
+            self.pending.take(id);
+        }
+        let latest = self.roster.latest();
+        if latest.joined > 0 {
+            self.lineage.met_survivors();
+        }
+        if self.lineage.generation().is_behind(latest) { Err(lost(0, REPLACED)) } else { Ok(()) }
     }
 
     fn attendance(&self) -> Attendance {
@@ -150,10 +180,22 @@ impl Root<'_> {
         }
         let several_hosts = addresses.iter().any(|&(_, is_here)| !is_here);
         let mesh = topology != Topology::Star && (size > 2 || (size == 2 && shared_memory));
-        let strict = topology == Topology::Mesh;
+        let (strict, open) = (topology == Topology::Mesh, self.config.is_open());
+        let generation = self.roster.latest().welcomed.saturating_add(1);
+        self.lineage.welcomed(generation);
         self.tell_all(|rank| {
             let listen_everywhere = several_hosts && addresses[rank - 1].1;
-            let welcome = Welcome { rank, size, liveness, mesh, strict, listen_everywhere, token };
+            let welcome = Welcome {
+                rank,
+                size,
+                liveness,
+                mesh,
+                strict,
+                listen_everywhere,
+                open,
+                token,
+                generation,
+            };
             Some(Message::Welcome(welcome))
         });
         if !mesh {
@@ -162,13 +204,16 @@ impl Root<'_> {
         }
         let ips =
             addresses.iter().map(|&(ip, is_here)| (!(several_hosts && is_here)).then_some(ip));
-        self.build_mesh(ips, &token)
+        let origins = addresses.iter().map(|&(ip, is_here)| (!is_here).then_some(ip));
+        self.build_mesh(ips, origins, &token)
     }
 
     /// `ips` has the address at which each joiner is to be dialled, or `None` for rank 0's own.
+    /// `origins` has the address from which it has come, or `None` for rank 0's host.
     fn build_mesh(
         &mut self,
         ips: impl Iterator<Item = Option<IpAddr>>,
+        origins: impl Iterator<Item = Option<IpAddr>>,
         token: &Nonce,
     ) -> Result<Routes> {
         let size = self.size;
@@ -179,7 +224,7 @@ impl Root<'_> {
             })?
             .into_iter()
             .unzip();
-        self.introduce_neighbours(offers, token);
+        self.introduce_neighbours(offers.into_iter().zip(origins), token);
         let places = Vec::from_iter(ips.zip(ports).map(|(ip, port)| Place { ip, port }));
         self.tell_all(|rank| Some(Message::Directory(places[..rank - 1].to_vec())));
 
@@ -210,12 +255,16 @@ impl Root<'_> {
     }
 
     /// Tells each joiner which ranks of its host can share memory, and takes part in that.
-    fn introduce_neighbours(&mut self, mut offers: Vec<Option<Offer>>, token: &Nonce) {
+    fn introduce_neighbours(
+        &mut self,
+        joiners: impl Iterator<Item = (Option<Offer>, Option<IpAddr>)>,
+        token: &Nonce,
+    ) {
         let number = self.host.number();
         let offered = self.config.shared_memory.then(|| Offered::new(0, number)).flatten();
-        offers.insert(0, offered.as_ref().map(Offered::offer));
-        let hosts = neighbours_by_host(&offers);
-        let neighbours = |rank: usize| hosts.get(&offers[rank]?.host).cloned();
+        let own = (offered.as_ref().map(Offered::offer), None);
+        let hosts = Neighbourhoods::new([own].into_iter().chain(joiners));
+        let neighbours = |rank: usize| hosts.of(rank);
         self.tell_all(|rank| neighbours(rank).map(Message::Neighbours));
         self.sharing = offered.zip(neighbours(0)).and_then(|(offered, neighbours)| {
             offered.open(0, neighbours, &self.key.with(token), &mut self.pending)
@@ -244,8 +293,7 @@ impl Root<'_> {
             self.pending.next(timer.rest())?;
         }
         log_links(0, self.size, &connections, self.config.shared_memory);
-        let Config { liveness, options, .. } = self.config;
-        Links::new(self.pending.into_poll(), connections, local, routes, *liveness, options)
+        Links::new(self.pending.into_poll(), connections, local, routes, self.config.liveness)
     }
 
     fn tell_all(&mut self, message: impl Fn(usize) -> Option<Message>) {

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::event::Id;
-use crate::handshake::{Attendance, Claim};
+use crate::handshake::{Attendance, Claim, Generation};
 
 /// The most ranks that an error lists.
 const LISTED: usize = 16;
 /// How long the place of a joiner that has died is kept for one that is started again.
 pub(super) const RESTART_TIME: Duration = Duration::from_secs(3);
+
+pub(super) const REPLACED: &str =
+    "the job has gone on without this process, and given its rank to another";
 
 pub(super) struct Roster {
     size: usize,
@@ -22,6 +25,9 @@ pub(super) struct Roster {
     arrivals: usize,
     /// The joiners that have died and have not been replaced, oldest first.
     deaths: Vec<Death>,
+    generations: BTreeMap<Id, Generation>,
+    /// The highest numbers that rank 0 or any joiner has come with.
+    latest: Generation,
 }
 
 pub(super) struct Death {
@@ -33,7 +39,7 @@ pub(super) struct Death {
 }
 
 impl Roster {
-    pub(super) fn new(size: usize, job: [u8; 32]) -> Self {
+    pub(super) fn new(size: usize, job: [u8; 32], own: Generation) -> Self {
         Self {
             size,
             job,
@@ -42,7 +48,32 @@ impl Roster {
             gone: BTreeSet::new(),
             arrivals: 0,
             deaths: Vec::new(),
+            generations: BTreeMap::new(),
+            latest: own,
         }
+    }
+
+    /// Learns from a claim which worlds the job has had. Removes and returns the joiners that turn
+    /// out to have missed one.
+    pub(super) fn learn_from(&mut self, claim: &Claim) -> Vec<Id> {
+        let before = self.latest;
+        if claim.job == self.job && claim.size == Some(self.size) {
+            self.latest.welcomed = before.welcomed.max(claim.generation.welcomed);
+            self.latest.joined = before.joined.max(claim.generation.joined);
+        }
+        if self.latest.joined == before.joined {
+            return Vec::new();
+        }
+        let is_behind = |id: &Id| self.generations[id].is_behind(self.latest);
+        let stale = Vec::from_iter(self.generations.keys().copied().filter(is_behind));
+        for &id in &stale {
+            self.remove(id);
+        }
+        stale
+    }
+
+    pub(super) fn latest(&self) -> Generation {
+        self.latest
     }
 
     /// Gives the reason if the joiner is to be rejected.
@@ -57,6 +88,7 @@ impl Roster {
                     "the joiner expects a size of {expected}, but the world's is {size}"
                 ));
             }
+            _ if claim.generation.is_behind(self.latest) => return Err(REPLACED.into()),
             (Some(rank), _) if rank >= size => {
                 return Err(format!("rank {rank} is out of range in a world of {size}"));
             }
@@ -68,6 +100,7 @@ impl Roster {
         }
         // Nothing tells the replacement of a joiner that asked for no rank from any other joiner.
         self.deaths.retain(|death| death.rank.is_none() || death.rank != claim.rank);
+        self.generations.insert(id, claim.generation);
         self.arrivals += 1;
         Ok(())
     }
@@ -75,6 +108,7 @@ impl Roster {
     /// Frees a place, so that a joiner that is started again can have it. Returns the rank that
     /// had been asked for.
     pub(super) fn remove(&mut self, id: Id) -> Option<usize> {
+        self.generations.remove(&id);
         self.unnamed.retain(|&other| other != id);
         let (&rank, _) = self.named.iter().find(|&(_, &other)| other == id)?;
         self.named.remove(&rank);
@@ -126,6 +160,7 @@ impl Roster {
         }
         Attendance {
             arrivals: self.arrivals,
+            has_survivors: self.latest.joined > 0,
             culprit: missing.first().copied().unwrap_or_default(),
             missing: format!(
                 "{} of {} ranks have joined, and missing: {names}",
@@ -141,7 +176,22 @@ mod tests {
     use super::*;
 
     fn claim(rank: Option<usize>) -> Claim {
-        Claim { job: [0; 32], rank, size: None, dest: 0 }
+        Claim { job: [0; 32], rank, size: None, dest: 0, generation: Generation::default() }
+    }
+
+    #[test]
+    fn a_process_that_has_missed_a_world_gets_no_place_whenever_it_comes() {
+        let mut roster = Roster::new(5, [0; 32], Generation::default());
+        let mut come = |id, rank, welcomed, joined| {
+            let generation = Generation { welcomed, joined };
+            let claim = Claim { generation, size: Some(5), ..claim(Some(rank)) };
+            (roster.learn_from(&claim), roster.add(id, &claim).is_ok())
+        };
+        assert_eq!(come(7, 1, 1, 1), (vec![], true));
+        assert_eq!(come(8, 2, 0, 0), (vec![], true), "a new process");
+        assert_eq!(come(9, 3, 2, 1), (vec![], true), "one that did not see world 2 formed");
+        assert_eq!(come(10, 1, 2, 2), (vec![7], true));
+        assert_eq!(come(11, 4, 1, 1), (vec![], false));
     }
 
     #[test]
@@ -149,7 +199,7 @@ mod tests {
         for (dead, next, overdue) in
             [(Some(1), Some(1), false), (Some(1), Some(2), true), (None, None, true)]
         {
-            let mut roster = Roster::new(4, [0; 32]);
+            let mut roster = Roster::new(4, [0; 32], Generation::default());
             roster.add(7, &claim(dead)).unwrap();
             roster.remove_dead(7, Duration::ZERO, String::new());
             roster.add(8, &claim(next)).unwrap();
@@ -163,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_rank_that_never_came_is_blamed_before_one_that_gave_up() {
-        let mut roster = Roster::new(3, [0; 32]);
+        let mut roster = Roster::new(3, [0; 32], Generation::default());
         roster.add(7, &claim(Some(1))).unwrap();
         assert_eq!(roster.remove(7), Some(1));
         assert!(roster.overdue(Duration::MAX).is_none() && roster.attendance().culprit == 2);

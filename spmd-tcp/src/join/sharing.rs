@@ -9,14 +9,15 @@ use std::fmt::Display;
 use std::io;
 
 use log::{info, warn};
+use spmd_shm::{Descriptor, Rings};
 
 use super::acceptor::Acceptor;
 use super::connection::Connection;
 use super::event::{Event, Id};
 use super::pending::{Pending, nonce};
 use crate::handshake::{Claim, Key, Neighbour, Offer};
-use crate::links::{Established, Local};
-use crate::shm::{self, Memory, Rings};
+use crate::links::{Established, RingLinks};
+use crate::shm;
 use crate::stream::Stream;
 
 /// How many descriptors the ranks of a host have on their way at once. Linux counts those of all
@@ -36,7 +37,7 @@ pub(super) struct Sharing {
     /// In rank order, with this rank. A neighbour's place is its slot in the rings.
     neighbours: Vec<Neighbour>,
     rings: Rings,
-    memory: Memory,
+    memory: Descriptor,
     /// The neighbours that this rank has yet to dial.
     to_dial: Vec<Neighbour>,
     /// The connections on which memory is being exchanged, and their peers.
@@ -76,7 +77,8 @@ impl Offered {
     ) -> Option<Sharing> {
         let slot = neighbours.iter().position(|neighbour| neighbour.rank == rank)?;
         let acceptor = Acceptor::local(self.listener, key.with(&self.offer.name));
-        let (rings, memory) = Rings::create(slot, neighbours.len())
+        let (rings, memory) = check_memory_limit(neighbours.len())
+            .and_then(|()| Rings::create(slot, neighbours.len()))
             .and_then(|made| pending.listen(acceptor, neighbours.len() - slot).map(|()| made))
             .inspect_err(|why| {
                 warn!("rank {rank} cannot share memory, and uses TCP: the system gave none: {why}")
@@ -119,9 +121,15 @@ impl Sharing {
     /// Dials as many neighbours as may be under way. Returns those that need a TCP link after all.
     pub(super) fn dial(&mut self, pending: &mut Pending) -> Vec<usize> {
         while self.dialling < (IN_FLIGHT / self.neighbours.len()).max(1)
-            && let Some(Neighbour { rank: peer, name }) = self.to_dial.pop()
+            && let Some(Neighbour { rank: peer, offer: Offer { name, .. } }) = self.to_dial.pop()
         {
-            let claim = Claim { job: [0; 32], rank: Some(self.rank), size: None, dest: peer };
+            let claim = Claim {
+                job: [0; 32],
+                rank: Some(self.rank),
+                size: None,
+                dest: peer,
+                generation: Default::default(),
+            };
             let dialled = shm::connect(&name).map_err(Into::into).and_then(|stream| {
                 pending.dial(Stream::Local(stream), &self.key.with(&name), claim)
             });
@@ -183,14 +191,18 @@ impl Sharing {
         mut self,
         size: usize,
         kept: impl Fn(usize) -> bool,
-    ) -> (Vec<Established>, Option<Local>) {
+    ) -> (Vec<Established>, Option<RingLinks>) {
         self.links.retain(|&peer, _| kept(peer));
         let linked = |one: &Neighbour| self.links.contains_key(&one.rank).then_some(one.rank);
         let ranks = Vec::from_iter(self.neighbours.iter().map(linked));
         for slot in (0..ranks.len()).filter(|&slot| ranks[slot].is_none()) {
             self.rings.detach(slot, false);
         }
-        let local = (!self.links.is_empty()).then(|| Local::new(self.rings, &ranks, size));
+        // Ranks that share memory are on one host, so they all take the number of the lowest.
+        let shares = |one: &&Neighbour| one.rank == self.rank || linked(one).is_some();
+        let lowest = self.neighbours.iter().find(shares).filter(|_| !self.links.is_empty());
+        let local =
+            lowest.map(|lowest| RingLinks::new(self.rings, &ranks, size, lowest.offer.host));
         (self.links.into_iter().map(|(peer, link)| link.into_established(peer)).collect(), local)
     }
 
@@ -199,7 +211,7 @@ impl Sharing {
         let missing =
             || io::Error::other("its memory did not arrive, perhaps for lack of descriptors");
         let (slot, memory) = self.slot(peer).zip(connection.take_memory()).ok_or_else(missing)?;
-        self.rings.attach(slot, &memory)?;
+        self.rings.attach(slot, memory)?;
         if peer > self.rank { connection.send_memory(&self.memory) } else { Ok(()) }
     }
 
@@ -214,7 +226,9 @@ impl Sharing {
 
     fn fail(&mut self, peer: usize, why: impl Display) {
         info!("rank {} cannot share memory with rank {peer}, and uses TCP: {why}", self.rank);
-        self.failed.extend((peer < self.rank).then_some(peer));
+        if peer < self.rank {
+            self.failed.push(peer);
+        }
     }
 
     fn slot(&self, rank: usize) -> Option<usize> {
@@ -222,16 +236,19 @@ impl Sharing {
     }
 }
 
-/// The neighbours of each host that has at least two, from each rank's offer.
-pub(super) fn neighbours_by_host(offers: &[Option<Offer>]) -> HashMap<u64, Vec<Neighbour>> {
-    let mut hosts = HashMap::<_, Vec<_>>::new();
-    for (rank, offer) in offers.iter().enumerate() {
-        offer.map(|Offer { host, name }| {
-            hosts.entry(host).or_default().push(Neighbour { rank, name })
-        });
+/// Memory that passes a limit is not refused here. The program's next allocation fails instead, or
+/// the kernel kills a rank. So the rings may take only a small part of what the limits allow.
+fn check_memory_limit(slots: usize) -> io::Result<()> {
+    let need = Rings::total_bytes(slots);
+    match spmd_host::memory_limit() {
+        Some(limit) if need > limit / 4 => Err(io::Error::other(format!(
+            "{slots} ranks would share {} MiB, which is more than a quarter of the {} MiB that \
+             `ulimit -v` or the cgroup leaves",
+            need >> 20,
+            limit >> 20
+        ))),
+        _ => Ok(()),
     }
-    hosts.retain(|_, neighbours| neighbours.len() > 1);
-    hosts
 }
 
 /// Says how a rank that has joined is linked to the others.

@@ -3,63 +3,83 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spmd_core::{Error, ErrorKind};
+use spmd_core::transport::Inbox;
+use spmd_core::{Error, ErrorKind, Result};
 
 use super::record::Ending;
-use super::routes::Routes;
-use super::stash::Stash;
+use super::routed::Routes;
 
+/// The engine hears of ends only after a poll's frames, because one of those may say why.
 pub(super) struct Endings {
     liveness: Duration,
     /// The peers that another rank has reported as ended.
     heard_of: BTreeSet<usize>,
     /// The first peer that has gone silent since the last [`Endings::take_silence`].
     silent: Option<usize>,
+    /// The peers whose ends the engine has yet to hear of, and why they ended.
+    ends: Vec<(usize, String)>,
+    failure: Option<Error>,
+    has_given_up: bool,
 }
 
 impl Endings {
     pub(super) fn new(liveness: Duration) -> Self {
-        Self { liveness, heard_of: BTreeSet::new(), silent: None }
+        let (heard_of, ends) = (BTreeSet::new(), Vec::new());
+        Self { liveness, heard_of, silent: None, ends, failure: None, has_given_up: false }
     }
 
-    /// Reports the end of this rank's own link to `peer`. `detail` says where that peer was.
+    /// Notes the end of this rank's own link to `peer`. `detail` says where that peer was.
     pub(super) fn of_own_link(
         &mut self,
         peer: usize,
         ending: Ending,
         detail: &str,
         routes: &Routes,
-        stash: &mut Stash,
     ) {
         let why = format!("{} ({detail})", self.describe(ending));
-        self.silent = self.silent.or((ending == Ending::Silent).then_some(peer));
-        report(peer, ending, &why, stash);
+        if ending == Ending::Silent {
+            self.silent.get_or_insert(peer);
+        }
+        self.note(peer, ending, &why);
         // Rank 0 stays as long as it is needed, so it is lost even if it has said goodbye.
         let mut routed = routes.partners(routes.rank());
         if peer == 0 && routed.any(|partner| !self.heard_of.contains(&partner)) {
-            stash.fail(lost(0, &format!("{why}, and it carried frames to other ranks")));
+            let why = format!("{why}, and it carried frames to other ranks");
+            self.failure.get_or_insert(lost(0, &why));
         }
-        if ending != Ending::Closed {
-            stash.seal();
+        self.has_given_up |= ending != Ending::Closed;
+    }
+
+    /// Notes that the link from `witness` to `peer` has ended.
+    pub(super) fn heard_of(&mut self, witness: usize, peer: usize, ending: Ending) {
+        if self.heard_of.insert(peer) {
+            self.note(peer, ending, &format!("{} (says rank {witness})", self.describe(ending)));
         }
     }
 
-    /// Reports that the link from `witness` to `peer` has ended.
-    pub(super) fn heard_of(
-        &mut self,
-        witness: usize,
-        peer: usize,
-        ending: Ending,
-        stash: &mut Stash,
-    ) {
-        if self.heard_of.insert(peer) {
-            report(
-                peer,
-                ending,
-                &format!("{} (says rank {witness})", self.describe(ending)),
-                stash,
-            );
+    /// Whether this rank has given up a link, and the engine has yet to hear so. The peer at the
+    /// other end will blame this rank, and others will pass that on, so nothing more may be read
+    /// before the [report](Self::report).
+    #[inline]
+    pub(super) fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+
+    /// Tells the engine of the ends since the last report.
+    pub(super) fn report(&mut self, inbox: &mut Inbox<'_>) -> Result<()> {
+        self.has_given_up = false;
+        if !self.ends.is_empty() {
+            for (peer, why) in self.ends.drain(..) {
+                inbox.ended(peer, why);
+            }
         }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Takes the place of the report while the world closes.
+    pub(super) fn discard_reports(&mut self) {
+        self.ends.clear();
+        (self.failure, self.has_given_up) = (None, false);
     }
 
     pub(super) fn has_heard_of(&self, peer: usize) -> bool {
@@ -83,16 +103,22 @@ impl Endings {
             Ending::Forged => "TLS has found that its bytes were changed on the way".into(),
         }
     }
-}
 
-fn report(peer: usize, ending: Ending, why: &str, stash: &mut Stash) {
-    let advice = match ending {
-        Ending::Closed | Ending::Silent | Ending::Forged => return stash.ended(peer, why.into()),
-        Ending::Malformed => "check that every rank runs the same program",
-        Ending::Corrupt => "look for a stray write in unsafe or foreign code on that host",
-    };
-    let message = format!("rank {peer} broke the wire format: {why}; {advice}");
-    stash.fail(Error::new(ErrorKind::Protocol, message).with_culprit(peer));
+    fn note(&mut self, peer: usize, ending: Ending, why: &str) {
+        // What ends after a failure may be its consequence, and must not be heard before it.
+        if self.failure.is_some() {
+            return;
+        }
+        let advice = match ending {
+            Ending::Closed | Ending::Silent | Ending::Forged => {
+                return self.ends.push((peer, why.into()));
+            }
+            Ending::Malformed => "check that every rank runs the same program",
+            Ending::Corrupt => "look for a stray write in unsafe or foreign code on that host",
+        };
+        let message = format!("rank {peer} broke the wire format: {why}; {advice}");
+        self.failure = Some(Error::new(ErrorKind::Protocol, message).with_culprit(peer));
+    }
 }
 
 fn lost(peer: usize, why: &str) -> Error {
@@ -107,21 +133,32 @@ mod tests {
     #[test]
     fn the_end_of_rank_0_is_a_failure_only_while_it_routes_to_somebody() {
         for (others_have_ended, failure) in [(false, Some(ErrorKind::Lost)), (true, None)] {
-            let (mut endings, mut stash) = (Endings::new(Duration::MAX), Stash::new(0));
+            let mut endings = Endings::new(Duration::MAX);
             if others_have_ended {
-                endings.heard_of(0, 2, Ending::Closed, &mut stash);
+                endings.heard_of(0, 2, Ending::Closed);
             }
-            endings.of_own_link(0, Ending::Closed, "here", &Routes::star(1, 3), &mut stash);
-            assert_eq!(stash.failure().map(|error| error.kind()), failure);
+            endings.of_own_link(0, Ending::Closed, "here", &Routes::star(1, 3));
+            assert_eq!(endings.failure.map(|error| error.kind()), failure);
         }
+    }
+
+    #[test]
+    fn the_first_failure_is_kept_and_hides_later_ends() {
+        let mut endings = Endings::new(Duration::MAX);
+        let all = [Ending::Closed, Ending::Corrupt, Ending::Closed, Ending::Malformed];
+        for (peer, ending) in (1..).zip(all) {
+            endings.heard_of(0, peer, ending);
+        }
+        assert_eq!(Vec::from_iter(endings.ends.iter().map(|(peer, _)| *peer)), [1]);
+        assert_eq!(endings.failure.unwrap().culprit(), Some(2));
     }
 
     #[test]
     fn nonsense_is_a_protocol_error_that_names_the_peer() {
         for ending in [Ending::Malformed, Ending::Corrupt] {
-            let mut stash = Stash::new(0);
-            Endings::new(Duration::MAX).heard_of(0, 2, ending, &mut stash);
-            let error = stash.failure().unwrap();
+            let mut endings = Endings::new(Duration::MAX);
+            endings.heard_of(0, 2, ending);
+            let error = endings.failure.unwrap();
             assert_eq!((error.kind(), error.culprit()), (ErrorKind::Protocol, Some(2)));
         }
     }

@@ -1,64 +1,74 @@
-//! The event loop that serves all of a rank's links. Only one thread runs it at a time.
+//! The event loop that serves all of a rank's links.
 //!
-//! Every link has a socket. Between ranks that share memory their own frames go through rings, and
-//! the socket carries wake-ups, heartbeats and routed frames, and tells of the peer's death.
+//! A peer is reached by one of three kinds of link:
+//!
+//! - a `socket` of its own, over TCP or TLS;
+//! - a `ring` in shared memory. It has a Unix socket beside it, which carries wake-ups, heartbeats
+//!   and routed frames, and tells of the peer's death;
+//! - a `routed` link, whose frames share the socket to rank 0.
+//!
+//! `sending` and `receiving` choose among them, and `closing` ends them all.
 
-mod batch;
-mod carriers;
+mod closing;
 mod ending;
-mod incoming;
-mod link;
-mod liveness;
-mod local;
+mod heartbeats;
 mod looks;
-mod outgoing;
+mod pace;
 mod queue;
+mod receiving;
 mod record;
-mod relay;
-mod routes;
-mod sockets;
+mod ring;
+mod routed;
+mod sending;
+mod socket;
 mod stalls;
-mod stash;
 
 use std::io;
 use std::time::{Duration, Instant};
 
-pub(crate) use batch::HOLD;
-use carriers::Carriers;
-use incoming::{Context, Incoming, Sink};
-use liveness::{LONGEST_TICK, Ticker};
-pub(crate) use local::Local;
+use ending::Endings;
+use heartbeats::Heartbeats;
 use looks::SocketLooks;
 use mio::{Poll, Waker};
-use outgoing::Outgoing;
-pub(crate) use outgoing::Sent;
-use queue::Spares;
+use pace::Pace;
+use receiving::Reading;
 use record::Ending;
 pub(crate) use record::root_has_ended;
-pub(crate) use routes::Routes;
-use sockets::Sockets;
-use spmd_core::transport::Inbox;
-use spmd_core::{Error, ErrorKind, Options, Result};
+pub(crate) use ring::RingLinks;
+use routed::RoutedLinks;
+pub(crate) use routed::Routes;
+use socket::SocketLinks;
+use spmd_core::Result;
+use spmd_core::transport::{Inbox, Upkeep};
+use spmd_shm::Window;
+use stalls::Stalls;
 
-use crate::clock::{Clock, LONGEST_NAP};
-use crate::shm::Sleep;
 use crate::stream::Stream;
 
-/// Bytes that the kernel has taken move unseen, but for the peer's receipt at each of its ticks.
-/// So no shorter time without a sign shows that a link has stopped.
-const SHORTEST_CLOSE: Duration = LONGEST_TICK.saturating_mul(3);
+/// The most steps of one sweep, when no progress thread sleeps on the sockets. At 256 KiB each,
+/// they empty the kernel's buffers and leave a quick sender no way to hold the poll up.
+const SWEEP_STEPS: usize = 64;
 
 pub(crate) struct Links {
-    carriers: Carriers,
-    outgoing: Outgoing,
-    incoming: Incoming,
-    ticker: Ticker,
+    sockets: SocketLinks,
+    /// `None` if no peer shares memory with this rank.
+    rings: Option<RingLinks>,
+    routed: RoutedLinks,
+    stalls: Stalls,
+    heartbeats: Heartbeats,
+    endings: Endings,
     looks: SocketLooks,
+    pace: Pace,
+    /// For reads from sockets that do not go straight to the engine.
+    buffer: Vec<u8>,
+    /// Whether anything has moved that `close` waits for, since it last looked.
+    has_progressed: bool,
 }
 
 /// A connection as joining leaves it, registered with the poller.
 pub(crate) struct Established {
     pub(crate) peer: usize,
+    pub(crate) withheld: spmd_host::Withheld,
     pub(crate) stream: Stream,
     /// The last bytes of joining, which the socket has not taken yet.
     pub(crate) unsent: Vec<u8>,
@@ -68,210 +78,144 @@ impl Links {
     pub(crate) fn new(
         poll: Poll,
         connections: Vec<Established>,
-        local: Option<Local>,
+        rings: Option<RingLinks>,
         routes: Routes,
         liveness: Option<Duration>,
-        options: &Options,
     ) -> Result<Self> {
-        let (rank, size) = (routes.rank(), routes.size());
-        connections.iter().for_each(|connection| connection.stream.tune(liveness));
-        let all_local =
-            local.is_some() && connections.iter().all(|connection| connection.stream.is_local());
-        let looks = SocketLooks::new(!all_local || routes.has_routed_pairs());
-        let split = |Established { peer, stream, unsent }| ((peer, stream), (peer, unsent));
-        let (streams, unsent): (_, Vec<_>) = connections.into_iter().map(split).unzip();
-        let (mut sockets, mut spares) =
-            (Sockets::new(rank, size, poll, streams)?, Spares::default());
-        for (peer, bytes) in unsent {
-            sockets.put(peer, [&bytes, &[], &[]], &mut spares);
+        for connection in &connections {
+            connection.stream.tune(liveness);
         }
-        let liveness = liveness.unwrap_or(Duration::MAX);
+        let all_local =
+            rings.is_some() && connections.iter().all(|connection| connection.stream.is_local());
+        let (liveness, now) = (liveness.unwrap_or(Duration::MAX), Instant::now());
         Ok(Self {
-            carriers: Carriers { routes, sockets, local, spares },
-            outgoing: Outgoing::new(size),
-            incoming: Incoming::new(size, liveness, options.max_in_flight()),
-            ticker: Ticker::new(liveness, Instant::now()),
-            looks,
+            sockets: SocketLinks::new(routes.rank(), routes.size(), poll, connections)?,
+            rings,
+            looks: SocketLooks::new(!all_local || routes.has_routed_pairs()),
+            routed: RoutedLinks::new(routes),
+            stalls: Stalls::default(),
+            heartbeats: Heartbeats::new(liveness, now),
+            endings: Endings::new(liveness),
+            pace: Pace::new(now),
+            buffer: vec![0; receiving::LONGEST_READ],
+            has_progressed: false,
         })
     }
 
     pub(crate) fn routes(&self) -> &Routes {
-        &self.carriers.routes
+        self.routed.routes()
     }
 
-    /// Makes a step that sleeps on another thread return.
+    /// The host number of the ranks that share memory with this one, if any do.
+    pub(crate) fn shared_host(&self) -> Option<u64> {
+        self.rings.as_ref().map(RingLinks::host)
+    }
+
+    /// By rank. It is empty if no rank shares memory with this one.
+    pub(crate) fn windows(&self) -> Vec<Option<Window>> {
+        self.rings.as_ref().map(|rings| rings.windows(self.routes().rank())).unwrap_or_default()
+    }
+
+    /// Makes a sleep on another thread return. There can be only one.
     pub(crate) fn waker(&self) -> io::Result<Waker> {
-        self.carriers.sockets.waker()
+        self.sockets.waker()
+    }
+
+    pub(crate) fn is_relaying(&self) -> bool {
+        self.routed.is_relaying(&self.sockets)
+    }
+
+    pub(crate) fn was_frozen(&self) -> bool {
+        self.heartbeats.was_frozen()
+    }
+
+    /// From now on a progress thread polls while the program computes.
+    pub(crate) fn attach(&mut self, upkeep: Upkeep) {
+        self.pace.attach(upkeep, self.is_relaying());
+        self.sockets.allow_bursts();
+    }
+
+    /// Sleeps until heartbeats are due and sends them, but reads nothing. A peer that closes is
+    /// let go, since all that it has sent stays here to be read.
+    pub(crate) fn stand_by(&mut self) -> io::Result<()> {
+        self.sockets.wait(self.heartbeats.until_due(Instant::now()))?;
+        self.sockets.answer_hang_ups();
+        // A peer that is silent now is found again by the first polls.
+        self.heartbeats.beat(Instant::now(), &mut self.sockets);
+        Ok(())
     }
 
     #[inline]
-    pub(crate) fn send(&mut self, dest: usize, frame: [&[u8]; 2]) -> Sent {
-        if let Some(sent) = self.outgoing.send_to_ring(&mut self.carriers, dest, frame) {
-            self.looks.frame_through_ring();
-            return sent;
+    pub(crate) fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
+        let is_sweep = self.pace.take_sweep();
+        if wait.is_zero() && !is_sweep && !self.looks.is_look_due() {
+            return self.poll_rings(inbox);
         }
-        self.looks.frame_through_socket();
-        if self.routes().via(dest) == dest || !self.incoming.has_heard_end_of(dest) {
-            self.outgoing.send_to_socket(&mut self.carriers, dest, frame);
-        }
-        Sent::Otherwise
+        self.poll_all(inbox, wait, is_sweep)
     }
 
-    pub(crate) fn flushed(&mut self, dest: usize) -> bool {
-        self.outgoing.flushed(&mut self.carriers, dest)
-    }
-
-    pub(crate) fn has_room(&mut self, dest: usize) -> bool {
-        self.outgoing.has_room(&mut self.carriers, dest)
-    }
-
-    pub(crate) fn is_waiting_for_room(&self) -> bool {
-        self.outgoing.is_waiting_for_room()
-    }
-
-    /// Whether frames may be held for a burst, which the progress thread must look after soon.
-    pub(crate) fn is_batching(&self) -> bool {
-        self.outgoing.is_batching()
-    }
-
-    pub(crate) fn end_burst(&mut self) {
-        self.outgoing.end_burst(&mut self.carriers);
-    }
-
-    pub(crate) fn relaying(&self) -> bool {
-        self.carriers.is_relaying()
-    }
-
-    /// The usual poll of a rank that talks through shared memory. It makes no system call and reads
-    /// no clock. Returns `false` if [`poll`](Self::poll) is needed instead.
+    /// The usual poll of a rank that talks through shared memory. It makes no system call.
     #[inline]
-    pub(crate) fn poll_rings_only(&mut self, inbox: &mut Inbox<'_>) -> bool {
-        if self.incoming.has_news() || self.looks.is_look_due() {
-            return false;
+    fn poll_rings(&mut self, inbox: &mut Inbox<'_>) -> Result<()> {
+        if self.has_stalls() {
+            self.move_backlogs(Instant::now());
         }
-        if self.outgoing.is_waiting_for_room() {
-            self.outgoing.advance(&mut self.carriers, Instant::now());
-        }
-        if self.incoming.read_next_frames(&mut self.carriers, &mut self.outgoing, inbox) {
-            self.looks.frame_through_ring();
-        }
-        true
+        self.read_awaited_from_rings(inbox);
+        if self.endings.has_given_up() { self.endings.report(inbox) } else { Ok(()) }
     }
 
-    /// A step on the rank's own thread. If it is `thorough`, it empties every ring.
     #[inline(never)]
-    pub(crate) fn poll(
-        &mut self,
-        inbox: &mut Inbox<'_>,
-        mut wait: Duration,
-        thorough: bool,
-    ) -> Result<()> {
-        if self.incoming.has_news() {
-            self.incoming.hand_over(inbox, &mut self.carriers.spares)?;
-            wait = Duration::ZERO;
-        }
-        self.step(Sink::Engine(inbox), wait, thorough)?;
-        self.incoming.hand_over(inbox, &mut self.carriers.spares)
-    }
-
-    /// A step on the progress thread. Says whether to go on; an error waits for the rank.
-    pub(crate) fn step_in_background(&mut self) -> bool {
-        let result = self.step(Sink::Stash, Duration::MAX, true);
-        result.map_err(|error| self.incoming.fail(error)).is_ok()
-    }
-
-    /// Shuts each link down once it is flushed, then reads it to its end. Closing a socket that has
-    /// unread input would reset it, and lose what the peer has not read yet.
-    pub(crate) fn close(&mut self, wait: Duration) -> Result<()> {
-        self.end_burst();
-        self.incoming.take_silence();
-        // A panic does not wait for a slow link.
-        let patient = !std::thread::panicking();
-        let mut timer = Clock::new().timer(if patient { wait.max(SHORTEST_CLOSE) } else { wait });
-        while let Some(peer) = self.finish_flushed_links() {
-            if timer.expired() {
-                (0..self.routes().size())
-                    .for_each(|peer| drop(self.carriers.disconnect(peer, true)));
-                let message = format!(
-                    "rank {peer} took nothing more within {:.1?}, so it may lack the last messages",
-                    timer.limit()
-                );
-                return Err(Error::new(ErrorKind::Timeout, message).with_culprit(peer));
-            }
-            self.step(Sink::Nowhere, timer.rest().min(LONGEST_NAP), true)?;
-            let written = self.carriers.sockets.take_progress() | self.outgoing.take_progress();
-            if (self.incoming.take_progress() || written) && patient {
-                timer.restart();
-            }
-        }
-        self.incoming.take_silence().map_or(Ok(()), Err)
-    }
-
-    /// Returns a rank that `close` is still waiting for.
-    fn finish_flushed_links(&mut self) -> Option<usize> {
-        let mut awaited = None;
-        for peer in 0..self.routes().size() {
-            let held = self.outgoing.held_for_link(&mut self.carriers, peer);
-            let Some(link) = self.carriers.sockets.get_mut(peer) else { continue };
-            if held.is_none() {
-                link.finish();
-            }
-            awaited = awaited.or(held).or(Some(peer));
-        }
-        awaited
-    }
-
-    /// Writes what can be written, sleeps if there is nothing to read, and then reads.
-    fn step(&mut self, sink: Sink<'_, '_>, wait: Duration, thorough: bool) -> Result<()> {
-        self.outgoing.note_poll(&mut self.carriers, wait);
-        let now = Instant::now();
-        let until_tick = self.ticker.until_tick(now);
-        let until_room = self.outgoing.advance(&mut self.carriers, now);
-        let Carriers { sockets, spares, .. } = &mut self.carriers;
-        if !sockets.try_sole_link(wait.is_zero(), spares)? {
-            self.sleep(&sink, wait.min(until_room).min(until_tick))?;
-        }
-        let Self { carriers, outgoing, incoming, ticker, looks } = self;
-        let context = &mut Context { carriers, outgoing, sink };
-        match &mut context.sink {
-            Sink::Engine(inbox) if !thorough && wait.is_zero() => {
-                if incoming.read_next_frames(context.carriers, context.outgoing, inbox) {
-                    looks.frame_through_ring();
+    fn poll_all(&mut self, inbox: &mut Inbox<'_>, wait: Duration, is_sweep: bool) -> Result<()> {
+        let reading = if is_sweep || !wait.is_zero() { Reading::All } else { Reading::Awaited };
+        self.step(Some(inbox), wait, reading)?;
+        if is_sweep && !self.pace.is_attached() {
+            for _ in 1..SWEEP_STEPS {
+                if self.sockets.readable() == 0 || self.endings.has_given_up() {
+                    break;
                 }
+                self.step(Some(inbox), Duration::ZERO, reading)?;
             }
-            _ => incoming.empty_rings(context, until_tick.is_zero()),
         }
-        if incoming.read_sockets(context, thorough || !wait.is_zero()) {
-            looks.frame_through_socket();
+        self.pace.note_burst(self.sockets.is_holding());
+        self.endings.report(inbox)
+    }
+
+    /// Writes what can be written, sleeps if there is nothing to read, and then reads. With no
+    /// `inbox`, the frames for this rank are dropped.
+    fn step(
+        &mut self,
+        mut inbox: Option<&mut Inbox<'_>>,
+        wait: Duration,
+        reading: Reading,
+    ) -> io::Result<()> {
+        self.sockets.note_poll(wait);
+        let now = Instant::now();
+        let until_beat = self.heartbeats.until_due(now);
+        let until_room = self.move_backlogs(now);
+        if !self.sockets.try_sole_link(wait.is_zero())? {
+            self.sleep(wait.min(until_room).min(until_beat), inbox.is_none())?;
         }
-        if context.outgoing.is_waiting_for_room() {
-            context.outgoing.advance(context.carriers, Instant::now());
+        self.read_rings(inbox.as_deref_mut(), reading, until_beat.is_zero());
+        self.read_sockets(inbox.as_deref_mut(), reading);
+        if self.has_stalls() {
+            self.move_backlogs(Instant::now());
         }
-        if until_tick.is_zero() {
-            for peer in context.carriers.beat(&ticker.tick(now)) {
-                incoming.end(context, peer, Ending::Silent, None);
+        if until_beat.is_zero() {
+            for peer in self.heartbeats.beat(now, &mut self.sockets) {
+                self.end(inbox.as_deref_mut(), peer, Ending::Silent, None);
             }
         }
         Ok(())
     }
 
     /// Looks at the sockets, and waits for up to `nap` if nothing is there to be read.
-    fn sleep(&mut self, sink: &Sink<'_, '_>, mut nap: Duration) -> Result<()> {
-        let Carriers { sockets, local, spares, .. } = &mut self.carriers;
-        if sockets.readable().any(|link| !self.incoming.refuses_link(link, sink)) {
-            nap = Duration::ZERO;
-        }
-        let Some(local) = local.as_mut().filter(|_| !nap.is_zero()) else {
-            return Ok(sockets.wait(nap, spares)?);
+    fn sleep(&mut self, nap: Duration, is_closing: bool) -> io::Result<()> {
+        let nap = if self.sockets.readable() > 0 { Duration::ZERO } else { nap };
+        let Some(rings) = self.rings.as_mut().filter(|_| !nap.is_zero()) else {
+            return self.sockets.wait(nap);
         };
-        let sleep = if matches!(sink, Sink::Engine(_)) { Sleep::Light } else { Sleep::Deep };
-        let refused = |peer| self.incoming.refuses(peer, sink);
-        if !local.fall_asleep(sleep, self.outgoing.full(), refused) {
-            nap = Duration::ZERO;
-        }
-        let result = sockets.wait(nap, spares);
-        local.wake_up();
-        Ok(result?)
+        let awaits_frames = !is_closing && !self.pace.is_idle();
+        rings.while_asleep(awaits_frames, self.stalls.dests(), nap, |nap| self.sockets.wait(nap))
     }
 }
 
@@ -280,8 +224,9 @@ mod tests {
     use std::thread;
 
     use socket2::SockRef;
+    use spmd_core::Options;
 
-    use super::link::Link;
+    use super::socket::SocketLink;
     use super::*;
     use crate::{Config, Listener, Topology, join};
 
@@ -291,17 +236,18 @@ mod tests {
         let (star, mesh) = (Topology::Star, Topology::Mesh);
         for (topology, ends, tls) in [(star, 4, false), (mesh, 6, false), (mesh, 6, true)] {
             let options = Options::default().timeout(Some(Duration::from_secs(60)));
-            let config = Config::default().options(options).topology(topology).liveness(None);
+            let config =
+                Config::default().secret("s").options(options).topology(topology).liveness(None);
             let config = config.secret([7; 16]).tls(tls);
             let Listener { socket, addr } = Listener::bind("127.0.0.1:0").unwrap();
             let ranks = thread::scope(|scope| {
                 let joiners = [(); 2].map(|()| scope.spawn(|| join::as_joiner(&addr, &config)));
                 let root = join::as_root(socket, addr, 3, &config);
                 let [one, two] = joiners.map(|joiner| joiner.join().unwrap());
-                [root, one, two].map(|joined| joined.unwrap().0.carriers.sockets)
+                [root, one, two].map(|joined| joined.unwrap().0.sockets)
             });
             let links = ranks.iter().flat_map(|rank| rank.peers().filter_map(|p| rank.get(p)));
-            let streams = Vec::from_iter(links.map(Link::stream));
+            let streams = Vec::from_iter(links.map(SocketLink::stream));
             assert_eq!(streams.len(), ends);
             for stream in streams {
                 let socket = SockRef::from(stream.tcp().unwrap().0);

@@ -14,7 +14,7 @@ pub(super) struct Queue {
     len: usize,
 }
 
-/// Emptied chunks, which all of a rank's queues share.
+/// Emptied chunks, which the queues of one kind of link share.
 #[derive(Default)]
 pub(super) struct Spares(Vec<Vec<u8>>);
 
@@ -33,7 +33,7 @@ impl Queue {
             match self.chunks.back_mut() {
                 Some(chunk) if chunk.len() < CHUNK => {
                     let (piece, rest) = bytes.split_at(bytes.len().min(CHUNK - chunk.len()));
-                    chunk.extend_from_slice(piece);
+                    spmd_kernels::append(chunk, piece);
                     bytes = rest;
                 }
                 _ => self
@@ -53,13 +53,9 @@ impl Queue {
     }
 
     /// Offers the contents to `take` piece by piece, until it takes less than it was offered.
-    pub(super) fn drain_with(
-        &mut self,
-        spares: &mut Spares,
-        mut take: impl FnMut(&[u8], &mut Spares) -> usize,
-    ) {
+    pub(super) fn drain_with(&mut self, spares: &mut Spares, mut take: impl FnMut(&[u8]) -> usize) {
         while let Some(piece) = self.chunks.front().map(|chunk| &chunk[self.start..]) {
-            let (offered, taken) = (piece.len(), take(piece, spares));
+            let (offered, taken) = (piece.len(), take(piece));
             self.consume(taken, spares);
             if taken < offered {
                 return;
@@ -97,7 +93,7 @@ mod tests {
         let (bytes, mut out) = (Vec::from_iter((0..5 * CHUNK).map(|i| (i % 251) as u8)), vec![]);
         queue.push_after(70, &[&bytes[..64], &bytes[64..]], spares);
         while !queue.is_empty() {
-            queue.drain_with(spares, |piece, _| {
+            queue.drain_with(spares, |piece| {
                 out.extend_from_slice(&piece[..piece.len().min(50_000)]);
                 piece.len().min(50_000)
             });

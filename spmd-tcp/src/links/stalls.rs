@@ -1,7 +1,8 @@
 //! How long a sender waits for room, in the hope of writing straight from its own buffer.
 //!
-//! After that the destination counts as stalled: it is reported as flushed and as having room, so
-//! that the rest is queued and the send returns. The progress thread then sees the queue out.
+//! After that the destination counts as stalled: it is reported as having room, so that the rest is
+//! queued. Where a progress thread will write that queue, it is reported as flushed too, and the
+//! send returns.
 
 use std::time::{Duration, Instant};
 

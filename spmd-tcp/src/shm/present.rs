@@ -1,24 +1,18 @@
-//! Shared memory on Linux: the rings, and the Unix socket that goes with each pair of them.
+//! The Unix socket that goes with each pair of rings in shared memory, on Linux.
 //!
 //! The socket has an abstract name, so it needs no file system and leaves nothing behind, and only
 //! processes in the same network namespace can reach it.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 
 pub(crate) use mio::net::{UnixListener as Listener, UnixStream as Stream};
 use rustix::cmsg_space;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
-pub(crate) use spmd_shm::{Corrupt, Rings, Sleep};
-
-/// What a process passes to a peer so that the peer can map its memory.
-pub(crate) type Memory = OwnedFd;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use spmd_shm::{Descriptor, Memory};
 
 pub(crate) fn listen(name: &[u8; 16]) -> io::Result<Listener> {
     Listener::bind_addr(&address(name)?)
@@ -29,7 +23,7 @@ pub(crate) fn connect(name: &[u8; 16]) -> io::Result<Stream> {
 }
 
 /// Writes a few bytes with the descriptor attached. An idle socket takes them whole.
-pub(crate) fn send_memory(stream: &Stream, bytes: &[u8], memory: &Memory) -> io::Result<()> {
+pub(crate) fn send_memory(stream: &Stream, bytes: &[u8], memory: &Descriptor) -> io::Result<()> {
     let (descriptors, mut space) = ([memory.as_fd()], [MaybeUninit::uninit(); SPACE]);
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -43,13 +37,8 @@ pub(crate) fn receive_memory(
     bytes: &mut [u8],
     memory: &mut Option<Memory>,
 ) -> io::Result<usize> {
-    let mut space = [MaybeUninit::uninit(); SPACE];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    let len = recvmsg(stream, &mut [IoSliceMut::new(bytes)], &mut ancillary, flags)?.bytes;
-    if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = ancillary.drain().next() {
-        *memory = descriptors.next();
-    }
+    let (len, received) = Memory::receive(stream, bytes)?;
+    *memory = received.or(memory.take());
     Ok(len)
 }
 

@@ -4,21 +4,18 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use ring::rand::SystemRandom;
-use ring::signature::Ed25519KeyPair;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::ring::{cipher_suite, sign};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key,
 };
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
 use rustls::version::TLS13;
 use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, Error, PeerIncompatible, ServerConfig,
-    ServerConnection, SignatureScheme, SupportedCipherSuite,
+    ServerConnection, SignatureScheme,
 };
 
 use super::session::Session;
@@ -33,8 +30,8 @@ pub(crate) struct Endpoint {
 struct AnyKey(WebPkiSupportedAlgorithms);
 
 impl Endpoint {
-    pub(crate) fn new() -> io::Result<Self> {
-        Self::with_suite(cipher_suite::TLS13_AES_128_GCM_SHA256).map_err(io::Error::other)
+    pub(crate) fn new(provider: CryptoProvider) -> io::Result<Self> {
+        Self::configure(Arc::new(provider)).map_err(io::Error::other)
     }
 
     pub(crate) fn dial(&self) -> io::Result<Session> {
@@ -49,10 +46,7 @@ impl Endpoint {
         Ok(Session::new(connection.map_err(io::Error::other)?.into()))
     }
 
-    fn with_suite(suite: SupportedCipherSuite) -> Result<Self, Error> {
-        #[allow(deprecated, reason = "the post-quantum provider is a far larger build of C")]
-        let defaults = rustls::crypto::ring::default_provider();
-        let provider = Arc::new(CryptoProvider { cipher_suites: vec![suite], ..defaults });
+    fn configure(provider: Arc<CryptoProvider>) -> Result<Self, Error> {
         let verifier = AnyKey(provider.signature_verification_algorithms);
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])?
@@ -61,7 +55,7 @@ impl Endpoint {
             .with_no_client_auth();
         client.resumption = Resumption::disabled();
 
-        let resolver = AlwaysResolvesServerRawPublicKeys::new(Arc::new(throwaway_key()?));
+        let resolver = AlwaysResolvesServerRawPublicKeys::new(Arc::new(throwaway_key(&provider)?));
         let mut server = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])?
             .with_no_client_auth()
@@ -111,10 +105,13 @@ impl ServerCertVerifier for AnyKey {
     }
 }
 
-fn throwaway_key() -> Result<CertifiedKey, Error> {
-    let pair = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new());
-    let pair = pair.map_err(|_| Error::FailedToGetRandomBytes)?;
-    let key = sign::any_eddsa_type(&pair.as_ref().into())?;
+fn throwaway_key(provider: &CryptoProvider) -> Result<CertifiedKey, Error> {
+    /// In PKCS #8 an Ed25519 key is these bytes, and then 32 random ones (RFC 8410).
+    const PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+    let mut seed = [0; 32];
+    provider.secure_random.fill(&mut seed)?;
+    let der = PrivatePkcs8KeyDer::from([PREFIX, &seed].concat());
+    let key = provider.key_provider.load_private_key(der.into())?;
     let public = key.public_key().ok_or(Error::NoCertificatesPresented)?.to_vec();
     Ok(CertifiedKey::new(vec![public.into()], key))
 }
@@ -123,31 +120,47 @@ fn throwaway_key() -> Result<CertifiedKey, Error> {
 mod tests {
     use std::io::IoSlice;
 
-    use rustls::Tls13CipherSuite;
     use rustls::crypto::CipherSuiteCommon;
+    use rustls::{SupportedCipherSuite, Tls13CipherSuite};
 
     use super::*;
+    use crate::tls::provider;
     use crate::tls::session::tests::connect;
 
     /// The real limit is 2²⁴ records for one key, which is too much for a test.
-    #[test]
-    fn a_long_link_renews_its_keys() {
-        const KEY_UPDATE: usize = 27;
-        let real = cipher_suite::TLS13_AES_128_GCM_SHA256.tls13().unwrap();
+    fn with_short_lived_keys(mut provider: CryptoProvider) -> Endpoint {
+        let real = provider.cipher_suites[0].tls13().unwrap();
         assert!(real.common.confidentiality_limit <= 1 << 24);
         let common = CipherSuiteCommon { confidentiality_limit: 10, ..real.common };
         let suite = Box::leak(Box::new(Tls13CipherSuite { common, ..*real }));
-        let endpoint = Endpoint::with_suite(SupportedCipherSuite::Tls13(suite)).unwrap();
-        let [(mut sender, mut near), (mut receiver, mut far)] = connect(&endpoint);
-        let mut updates = 0;
-        for number in 0..100 {
-            let (sent, mut received) = ([number; 1000], [0; 1000]);
-            while sender.write(&mut near, &[IoSlice::new(&sent)]).is_err() {}
-            updates += near.output.len() % (sent.len() + 22) / KEY_UPDATE;
-            near.pass_to(&mut far);
-            assert_eq!(receiver.read(&mut far, &mut received).unwrap(), sent.len());
-            assert_eq!(received, sent);
+        provider.cipher_suites = vec![SupportedCipherSuite::Tls13(suite)];
+        Endpoint::new(provider).unwrap()
+    }
+
+    #[test]
+    fn a_long_link_between_any_two_providers_renews_its_keys_far_more_than_32_times() {
+        const KEY_UPDATE: usize = 27;
+        let endpoints = Vec::from_iter(provider::all().map(with_short_lived_keys));
+        assert_eq!(endpoints.len(), 1 + usize::from(cfg!(feature = "tls")));
+        for (dialler, acceptor) in
+            endpoints.iter().flat_map(|a| endpoints.iter().map(move |b| (a, b)))
+        {
+            let mut ends = connect(dialler, acceptor);
+            // The receiver is silent through the first hundred updates, and then sends as many.
+            for _ in 0..2 {
+                let [(sender, near), (receiver, far)] = &mut ends;
+                let mut updates = 0;
+                for number in 0..1000 {
+                    let (sent, mut received) = ([number as u8; 1000], [0; 1000]);
+                    (0..3).find(|_| sender.write(near, &[IoSlice::new(&sent)]).is_ok()).unwrap();
+                    updates += near.output.len() % (sent.len() + 22) / KEY_UPDATE;
+                    near.pass_to(far);
+                    assert_eq!(receiver.read(far, &mut received).unwrap(), sent.len());
+                    assert_eq!(received, sent);
+                }
+                assert!(updates >= 99, "{updates} updates");
+                ends.reverse();
+            }
         }
-        assert!(updates >= 9, "{updates} updates");
     }
 }

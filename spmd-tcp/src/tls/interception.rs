@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use spmd_core::{ErrorKind, Options};
 
-use super::{Endpoint, Session};
+use super::Session;
+use super::session::tests::endpoint;
 use crate::{Config, Listener, join};
 
 /// Passes on what one side has said, and returns how many bytes that was.
@@ -31,7 +32,7 @@ fn a_relay_that_ends_tls_on_both_sides_and_passes_the_proofs_along_is_refused() 
     thread::scope(|scope| {
         let root = scope.spawn(|| root.accept(2, config));
         let joiner = scope.spawn(|| join(relay_addr, config));
-        let endpoint = Endpoint::new().unwrap();
+        let endpoint = endpoint();
         let near = &mut (endpoint.accept().unwrap(), relay.accept().unwrap().0);
         let far = &mut (endpoint.dial().unwrap(), TcpStream::connect(root_addr).unwrap());
         near.1.set_nonblocking(true).and(far.1.set_nonblocking(true)).unwrap();

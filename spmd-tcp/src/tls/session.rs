@@ -161,7 +161,7 @@ pub(super) mod tests {
     use std::collections::VecDeque;
 
     use super::*;
-    use crate::tls::Endpoint;
+    use crate::tls::{Endpoint, provider};
 
     /// A socket whose bytes the test carries.
     #[derive(Default)]
@@ -198,10 +198,14 @@ pub(super) mod tests {
         }
     }
 
+    pub(crate) fn endpoint() -> Endpoint {
+        Endpoint::new(provider::best().unwrap()).unwrap()
+    }
+
     /// A dialler and an acceptor that have finished the handshake of TLS.
-    pub(crate) fn connect(endpoint: &Endpoint) -> [(Session, Socket); 2] {
+    pub(crate) fn connect(dialler: &Endpoint, acceptor: &Endpoint) -> [(Session, Socket); 2] {
         let mut ends =
-            [endpoint.dial(), endpoint.accept()].map(|end| (end.unwrap(), Socket::default()));
+            [dialler.dial(), acceptor.accept()].map(|end| (end.unwrap(), Socket::default()));
         for _ in 0..2 {
             let [(dialler, near), (acceptor, far)] = &mut ends;
             dialler.flush(near).unwrap();
@@ -215,14 +219,15 @@ pub(super) mod tests {
 
     #[test]
     fn each_channel_has_a_binding_of_its_own() {
-        let endpoint = Endpoint::new().unwrap();
-        let [one, two] = [(); 2].map(|()| connect(&endpoint).map(|end| end.0.binding().unwrap()));
+        let endpoint = endpoint();
+        let [one, two] =
+            [(); 2].map(|()| connect(&endpoint, &endpoint).map(|end| end.0.binding().unwrap()));
         assert!(one[0] == one[1] && two[0] == two[1] && one != two);
     }
 
     #[test]
     fn a_full_socket_leaves_one_write_unsent_and_refuses_the_next() {
-        let [(mut sender, mut near), _] = connect(&Endpoint::new().unwrap());
+        let [(mut sender, mut near), _] = connect(&endpoint(), &endpoint());
         let long = vec![0; 1 << 20];
         near.full = true;
         assert!(sender.write(&mut near, &[IoSlice::new(&long)]).unwrap() <= 64 << 10);
@@ -234,7 +239,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_short_read_before_a_changed_record_is_not_drained() {
-        let [(mut sender, mut near), (mut receiver, mut far)] = connect(&Endpoint::new().unwrap());
+        let [(mut sender, mut near), (mut receiver, mut far)] = connect(&endpoint(), &endpoint());
         for text in [b"sound", b"wrong"] {
             sender.write(&mut near, &[IoSlice::new(text)]).unwrap();
         }
@@ -251,8 +256,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_handshake_that_goes_on_and_on_is_refused() {
-        let (mut acceptor, mut socket) =
-            (Endpoint::new().unwrap().accept().unwrap(), Socket::default());
+        let (mut acceptor, mut socket) = (endpoint().accept().unwrap(), Socket::default());
         // A record of 16 KiB that begins a greeting of 60 KiB.
         socket.input.extend([22, 3, 1, 0x40, 0, 1, 0, 0xf0, 0].into_iter().chain([0; 10_000]));
         assert_eq!(

@@ -3,7 +3,7 @@
 use std::net::Shutdown;
 
 use spmd_core::ErrorKind::{Rejected, Timeout};
-use spmd_tcp::{Config, join};
+use spmd_tcp::join;
 
 use crate::support::mock::{self, Mock, VERDICT, VERSION};
 use crate::support::proxy::Proxy;
@@ -13,12 +13,12 @@ const BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
 #[test]
 fn an_unfit_joiner_learns_why_and_the_world_still_forms() {
-    each_topology(|open| {
-        let fit = open.clone().secret(SECRET).job("attempt 2");
+    each_topology(|config| {
+        let fit = config.clone().secret(SECRET).job("attempt 2");
         let (addr, first) = host(3, &fit);
         let cases = [
             (fit.clone().secret("a guess"), "secrets differ"),
-            (open.job("attempt 2"), "secret"),
+            (config.job("attempt 2"), "secret"),
             (fit.clone().job("attempt 1"), "another job"),
             (fit.clone().size(4), "size of 4"),
             (fit.clone().rank(0), "rank 0 is taken"),
@@ -35,7 +35,7 @@ fn an_unfit_joiner_learns_why_and_the_world_still_forms() {
 #[test]
 fn a_joiner_with_a_secret_refuses_a_rank_0_without() {
     watched(|| {
-        let open = Config::default();
+        let open = open();
         let (addr, first) = host(2, &open);
         assert_error(join(addr, &open.clone().secret(SECRET)), Rejected, None, &["secret"]);
         assert_works(formed([first, guest(addr, &open)]));
@@ -63,7 +63,7 @@ fn a_rank_0_that_cannot_prove_the_secret_is_refused() {
     watched(|| {
         for reflect in [false, true] {
             let (listener, addr) = mock::listener();
-            let joiner = guest(addr, &Config::default().secret(SECRET));
+            let joiner = guest(addr, &open().secret(SECRET));
             let mut impostor = Mock::accept(&listener);
             impostor.greet(true);
             let request = impostor.receive();
@@ -75,9 +75,9 @@ fn a_rank_0_that_cannot_prove_the_secret_is_refused() {
 }
 
 #[test]
-fn a_recorded_handshake_holds_no_secret_and_works_for_neither_side() {
+fn a_recorded_handshake_holds_open_and_works_for_neither_side() {
     watched(|| {
-        let config = Config::default().secret(SECRET);
+        let config = open().secret(SECRET);
         let (addr, first) = host(2, &config);
         let proxy = Proxy::to(addr);
         assert_works(formed([first, guest(proxy.addr, &config)]));
@@ -107,7 +107,7 @@ fn a_recorded_handshake_holds_no_secret_and_works_for_neither_side() {
 #[test]
 fn a_proof_holds_only_for_the_rank_that_it_asked_for() {
     watched(|| {
-        let config = Config::default().secret(SECRET);
+        let config = open().secret(SECRET);
         let (addr, first) = host(3, &config);
         for tampered in [true, false] {
             let mut joiner = Mock::dial(addr);
@@ -125,7 +125,7 @@ fn a_proof_holds_only_for_the_rank_that_it_asked_for() {
 #[test]
 fn another_version_or_byte_order_is_rejected_on_both_sides() {
     watched(|| {
-        let config = Config::default();
+        let config = open();
         let cases = [
             (mock::hello(VERSION + 1, BIG_ENDIAN, false), "version"),
             (

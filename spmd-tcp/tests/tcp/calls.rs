@@ -13,7 +13,7 @@ use crate::support::*;
 #[test]
 fn a_ring_can_send_first_and_receive_after() {
     each(SETUPS, |config| {
-        drive(form(4, &config), |mut world| {
+        drive(form(4, &config), |world| {
             let (rank, before) = (world.rank(), (world.rank() + 3) % 4);
             for len in [0, 1 << 10, (64 << 10) - 1, 64 << 10, (64 << 10) + 1, 32 * MIB] {
                 world.send((rank + 1) % 4, 0, &pattern(len, rank)).unwrap();
@@ -29,7 +29,7 @@ fn a_burst_arrives_in_order_while_its_sender_computes() {
     each(SETUPS, |config| {
         let received = Barrier::new(3);
         let len = |number: usize| if number % 50 == 20 { 5000 } else { number % 30 };
-        drive(form(3, &config), |mut world| {
+        drive(form(3, &config), |world| {
             for count in [4, 5, 64, 1000] {
                 for number in 0..count {
                     let message = pattern(len(number), number);
@@ -57,7 +57,7 @@ fn a_burst_arrives_in_order_while_its_sender_computes() {
 fn a_ring_past_the_limit_is_told_of_send_recv() {
     each_topology(|config| {
         let config = config.options(Options::default().max_pending_bytes(1000));
-        drive(form(4, &config), |mut world| {
+        drive(form(4, &config), |world| {
             let error = world.send((world.rank() + 1) % 4, 0, &[0_u8; 2000]).unwrap_err();
             assert_eq!(error.kind(), PendingCap, "{error}");
             assert!(error.to_string().contains("send_recv"), "{error}");
@@ -69,7 +69,7 @@ fn a_ring_past_the_limit_is_told_of_send_recv() {
 fn collectives_of_different_lengths_succeed_nowhere() {
     watched(|| {
         side_by_side(crossed([(1000, 998), (0, 8), (8, 300_000)]), |(topology, (first, rest))| {
-            drive(form(4, &config(topology)), |mut world| {
+            drive(form(4, &config(topology)), |world| {
                 let mut buffer = vec![1_f32; if world.rank() == 0 { first } else { rest }];
                 let words = [format!(" {first} f32"), format!(" {rest} f32")];
                 let result = world.all_reduce(&mut buffer, Sum);
@@ -82,7 +82,7 @@ fn collectives_of_different_lengths_succeed_nowhere() {
 #[test]
 fn collectives_that_only_wait_for_each_other_are_a_mismatch() {
     each_topology(|config| {
-        drive(form(3, &config), |mut world| {
+        drive(form(3, &config), |world| {
             let root = if world.rank() == 1 { 2 } else { 1 };
             let result = world.broadcast(root, &mut [0]).and_then(|()| world.barrier());
             assert_error(result, Mismatch, None, &["broadcast", file!()]);
@@ -93,7 +93,7 @@ fn collectives_that_only_wait_for_each_other_are_a_mismatch() {
 #[test]
 fn a_deadlock_is_found_with_no_timeout() {
     each(SETUPS, |config| {
-        drive(form(3, &config.options(Options::default().timeout(None))), |mut world| {
+        drive(form(3, &config.options(Options::default().timeout(None))), |world| {
             assert_error(world.recv::<u8>((world.rank() + 1) % 3, 0), Deadlock, None, &[file!()]);
         });
     });
@@ -104,7 +104,7 @@ fn a_refused_call_leaves_the_world_sound_and_the_receivers_limit_holds() {
     each_topology(|config| {
         let (addr, first) = host(3, &config);
         let strict = config.clone().rank(2).options(Options::default().max_message(16));
-        drive(formed([first, guest(addr, &config), guest(addr, &strict)]), |mut world| {
+        drive(formed([first, guest(addr, &config), guest(addr, &strict)]), |world| {
             if world.rank() == 1 {
                 assert_error(world.send(2, 0, &[0_f32; 5]), TooLarge, Some(1), &["max_message"]);
                 world.send(2, 0, &[0.5_f32; 4]).unwrap();
@@ -121,9 +121,9 @@ pub(crate) fn a_timeout_names_the_rank_that_has_not_arrived() {
     watched(|| {
         side_by_side(crossed([0, 3]), |(topology, absent)| {
             let mut worlds = form(5, &config(topology));
-            let mut latecomer = worlds.remove(absent);
+            let latecomer = worlds.remove(absent);
             let start = Barrier::new(4);
-            drive(worlds, |mut world| {
+            drive(worlds, |world| {
                 world.set_timeout(Some(2 * SECOND)).unwrap();
                 start.wait();
                 assert_error(world.barrier(), Timeout, Some(absent), &[]);
@@ -137,7 +137,7 @@ pub(crate) fn a_timeout_names_the_rank_that_has_not_arrived() {
 #[test]
 fn what_a_send_has_accepted_arrives_while_everyone_else_computes() {
     each(SETUPS, |config| {
-        let (mut worlds, message) = (form(3, &config), pattern(24 * MIB, 0));
+        let (worlds, message) = (form(3, &config), pattern(24 * MIB, 0));
         for (source, dest) in [(1, 2), (0, 1), (2, 0)] {
             worlds[source].send(dest, 0, &message).unwrap();
             for tag in 1..1000 {
@@ -147,6 +147,18 @@ fn what_a_send_has_accepted_arrives_while_everyone_else_computes() {
             assert!(worlds[dest].recv::<u8>(source, 0).unwrap() == message);
         }
         assert_works(worlds);
+    });
+}
+
+pub(crate) fn a_rank_whose_calls_never_poll_is_alive() {
+    each(SETUPS, |config| {
+        drive(form(2, &config.liveness(Some(2 * SECOND))), |world| {
+            for _ in 0..if world.rank() == 0 { 5000 } else { 0 } {
+                world.start().send(None, 0, [0u8]).wait().unwrap();
+                sleep(SECOND / 1000);
+            }
+            world.barrier().unwrap();
+        });
     });
 }
 
@@ -191,7 +203,7 @@ pub(crate) fn a_slow_message_outlasts_the_timeout_and_the_liveness() {
             let (source, message) = (usize::from(topology == TOPOLOGIES[0]), pattern(8 * MIB, 0));
             proxy.down.limit(MIB / 2);
             let start = Barrier::new(3);
-            drive(worlds, |mut world| {
+            drive(worlds, |world| {
                 world.set_timeout(Some(SECOND)).unwrap();
                 start.wait();
                 if world.rank() == source {
@@ -213,7 +225,7 @@ pub(crate) fn a_slow_message_outlasts_the_timeout_and_the_liveness() {
 pub(crate) fn a_probe_outlasts_its_timeout_while_a_message_trickles_in() {
     watched(|| {
         side_by_side(TOPOLOGIES, |topology| {
-            let (mut worlds, proxy) = form_with_proxy(3, &config(topology));
+            let (worlds, proxy) = form_with_proxy(3, &config(topology));
             let message = pattern(256 << 10, 0);
             worlds[0].send(2, 1, &[0_u8]).unwrap();
             worlds[2].recv::<u8>(0, 1).unwrap();

@@ -24,7 +24,7 @@ fn a_rank_that_panics_aborts_or_leaves_is_named_by_all() {
     watched(|| {
         for (kind, word) in [(Failed, "panicked"), (Failed, "out of cheese"), (Left, "left")] {
             side_by_side(under(SETUPS, [0, 2]), |(setup, culprit)| {
-                drive(form(5, &config(setup)), |mut world| match word {
+                drive(form(5, &config(setup)), |world| match word {
                     _ if world.rank() != culprit => {
                         assert_error(world.barrier(), kind, Some(culprit), &[word]);
                         assert_error(world.send(0, 0, &[1]), kind, Some(culprit), &[word]);
@@ -44,9 +44,9 @@ fn the_cause_passes_a_rank_0_that_computes_and_waits_for_its_next_call() {
     each(SETUPS, |config| {
         let mut worlds = form(4, &config);
         worlds.pop().unwrap().abort("out of cheese");
-        let mut first = worlds.remove(0);
+        let first = worlds.remove(0);
         // Neither waits for the culprit, and each leaves as soon as it knows.
-        drive(worlds, |mut world| {
+        drive(worlds, |world| {
             assert_error(world.recv::<u8>(0, 0), Failed, Some(3), &["out of cheese"]);
         });
         assert_error(first.recv::<u8>(1, 0), Failed, Some(3), &["out of cheese"]);
@@ -73,12 +73,12 @@ fn a_silent_link_is_found_by_the_liveness_of_rank_0() {
         let (proxy, patient) = (proxy::Proxy::to(addr), config.liveness(None));
         let others = [(1, addr), (2, addr), (3, proxy.addr)]
             .map(|(rank, addr)| guest(addr, &patient.clone().rank(rank)));
-        let mut worlds = formed([first].into_iter().chain(others));
+        let worlds = formed([first].into_iter().chain(others));
         // A first send waits for the receiver's greeting, which has to get through.
         worlds[3].send(0, 1, &[0_u8]).unwrap();
         proxy.freeze();
         let start = Instant::now();
-        drive(worlds, |mut world| {
+        drive(worlds, |world| {
             // What the others wait for is held up in the link, so this is no deadlock.
             if world.rank() == 3 {
                 world.send(0, 0, &[0_u8]).unwrap();

@@ -147,7 +147,7 @@ fn only_the_pair_that_cannot_connect_goes_through_rank_0() {
 #[ignore = "needs root, for network namespaces and tc"]
 fn a_throttled_message_may_take_ten_times_the_liveness_and_the_timeout() {
     let program = Program::new(|part, _| {
-        let (mut world, message) = (part.join()?, pattern(12 * MIB, 0));
+        let (world, message) = (part.join()?, pattern(12 * MIB, 0));
         // The barrier's last frame to rank 2 may be behind the first part of the message.
         let (start, answered) = (Instant::now(), part.variant == 1);
         world.barrier()?;
@@ -179,7 +179,7 @@ fn a_throttled_message_may_take_ten_times_the_liveness_and_the_timeout() {
 #[ignore = "needs root, for network namespaces and nftables"]
 fn a_link_that_drops_everything_is_lost_on_every_rank() {
     let program = Program::new(|part, _| {
-        let (mut world, mut buffer) = (part.join()?, vec![0_u8; 4 * MIB]);
+        let (world, mut buffer) = (part.join()?, vec![0_u8; 4 * MIB]);
         world.barrier()?;
         say("reducing");
         loop {

@@ -7,7 +7,7 @@ use std::thread::{sleep, spawn};
 
 use socket2::{Domain, Socket, Type};
 use spmd_core::ErrorKind::{Lost, Timeout};
-use spmd_tcp::{Config, Listener, Topology, join, listen};
+use spmd_tcp::{Listener, Topology, join, listen};
 
 use crate::support::mock::{self, ABORT, DIRECTORY, LINKED, Mock, PORT, WELCOME};
 use crate::support::proxy::Proxy;
@@ -67,7 +67,7 @@ pub(crate) fn many_joiners_can_start_before_rank_0() {
         // A mesh of 65 in one process would take 4,000 descriptors.
         side_by_side([(Topology::Star, 65), (Topology::Mesh, 12)], |(topology, size)| {
             let (socket, addr) = reserve(Ipv4Addr::LOCALHOST);
-            let joiners = Vec::from_iter((1..size).map(|_| guest(addr, &Config::default())));
+            let joiners = Vec::from_iter((1..size).map(|_| guest(addr, &open())));
             sleep(2 * SECOND);
             socket.listen(128).unwrap();
             let listener = Listener::try_from(TcpListener::from(socket)).unwrap();
@@ -164,7 +164,7 @@ fn a_rank_that_dies_while_the_mesh_is_built_is_named_by_all() {
         side_by_side(cases.concat(), |(topology, steps)| {
             let (addr, first) = host(6, &config(topology));
             let mut victim = Mock::join(addr, Some(2));
-            let others = [1, 3, 4, 5].map(|rank| guest(addr, &Config::default().rank(rank)));
+            let others = [1, 3, 4, 5].map(|rank| guest(addr, &open().rank(rank)));
             victim.expect(WELCOME);
             let (_door, door) = mock::listener();
             if steps > 0 {
@@ -186,7 +186,7 @@ fn a_joiner_that_cannot_reach_a_peer_takes_rank_0s_word_for_the_cause() {
         side_by_side([0, 3], |culprit| {
             let ((listener, addr), (_closed, peer)) =
                 (mock::listener(), reserve(Ipv4Addr::LOCALHOST));
-            let joiner = guest(addr, &Config::default());
+            let joiner = guest(addr, &open());
             let mut host = Mock::admit(&listener);
             host.send(&mock::welcome(2, 4, true));
             host.expect(PORT);
@@ -207,7 +207,7 @@ fn a_rank_0_that_dies_between_two_go_aheads_is_named_by_both_ranks() {
     watched(|| {
         let (listener, addr) = mock::listener();
         let [(one, mut to_one), (two, mut to_two)] = [1, 2].map(|rank| {
-            let joiner = guest(addr, &Config::default());
+            let joiner = guest(addr, &open());
             let mut host = Mock::admit(&listener);
             host.send(&mock::welcome(rank, 3, true));
             (joiner, host)
@@ -218,7 +218,7 @@ fn a_rank_0_that_dies_between_two_go_aheads_is_named_by_both_ranks() {
         to_one.expect(LINKED);
         to_two.expect(LINKED);
         to_one.send(&[mock::GO]);
-        let mut one = finish(one).unwrap();
+        let one = finish(one).unwrap();
         drop(to_two);
         assert_error(finish(two), Lost, Some(0), &[]);
         assert_error(one.barrier(), Lost, Some(0), &[]);

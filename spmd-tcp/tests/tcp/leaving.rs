@@ -13,7 +13,7 @@ fn a_last_message_always_comes_before_left() {
     each(SETUPS, |config| {
         for round in 0..90 {
             let (leaver, receiver) = [(1, 2), (0, 1), (2, 0)][round % 3];
-            drive(form(3, &config), |mut world| {
+            drive(form(3, &config), |world| {
                 if world.rank() == leaver {
                     world.send(receiver, 0, &[round]).unwrap();
                 } else if world.rank() == receiver {
@@ -30,7 +30,7 @@ fn a_last_message_always_comes_before_left() {
 fn close_delivers_everything_without_waiting_for_a_rank_that_computes() {
     each(SETUPS, |config| {
         let (mut worlds, message) = (form(3, &config), pattern(24 * MIB, 0));
-        let mut leaver = worlds.pop().unwrap();
+        let leaver = worlds.pop().unwrap();
         (0..2).for_each(|dest| leaver.send(dest, 0, &message).unwrap());
         leaver.close().unwrap();
         for world in &mut worlds {
@@ -49,7 +49,7 @@ pub(crate) fn rank_0_says_goodbye_and_stays_only_while_it_routes() {
     watched(|| {
         side_by_side(TOPOLOGIES, |topology| {
             let mut worlds = form(3, &config(topology));
-            let mut first = worlds.remove(0);
+            let first = worlds.remove(0);
             // Routing is no wait, so it has no limit.
             let timeout = if topology == Topology::Star { SECOND } else { WATCHDOG };
             first.set_timeout(Some(timeout)).unwrap();
@@ -64,7 +64,7 @@ pub(crate) fn rank_0_says_goodbye_and_stays_only_while_it_routes() {
             while topology == Topology::Mesh && !closing.is_finished() {
                 sleep(SECOND / 100);
             }
-            drive(worlds, |mut world| {
+            drive(worlds, |world| {
                 let (rank, mut answer) = (world.rank(), vec![0; 8 * MIB]);
                 world
                     .send_recv(3 - rank, 3 - rank, 0, &pattern(8 * MIB, rank), &mut answer)
@@ -82,7 +82,7 @@ fn a_rank_that_leaves_while_data_for_it_is_arriving_loses_none_of_its_own() {
     each(SETUPS, |config| {
         let ((mut worlds, proxy), message) = (form_with_proxy(3, &config), pattern(8 * MIB, 0));
         worlds.remove(1).close().unwrap();
-        let (mut last, mut first) = (worlds.remove(1), worlds.remove(0));
+        let (last, first) = (worlds.remove(1), worlds.remove(0));
         proxy.up.limit(4 * MIB);
         last.send(0, 0, &vec![0_u8; 32 * MIB]).unwrap();
         first.send(2, 0, &message).unwrap();
@@ -106,7 +106,7 @@ pub(crate) fn close_outlasts_its_timeout_while_a_slow_link_moves() {
                     sleep(4 * SECOND);
                     proxy.down.limit(FULL_SPEED);
                 });
-                drive(worlds, |mut world| {
+                drive(worlds, |world| {
                     if world.rank() == source {
                         world.send(2, 0, &message).unwrap();
                         world.set_timeout(Some(SECOND * 3 / 2)).unwrap();
@@ -142,7 +142,7 @@ pub(crate) fn close_with_a_very_short_timeout_loses_nothing_while_bytes_move() {
             let ((worlds, proxy), message) =
                 (form_with_proxy(3, &config(setup)), pattern(12 * MIB, 0));
             proxy.down.limit(4 * MIB);
-            drive(worlds, |mut world| {
+            drive(worlds, |world| {
                 if world.rank() == source {
                     world.send(2, 0, &message).unwrap();
                     world.set_timeout(Some(SECOND / 10)).unwrap();

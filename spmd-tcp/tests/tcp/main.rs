@@ -10,6 +10,8 @@ mod joining;
 mod leaving;
 mod malformed;
 #[cfg(target_os = "linux")]
+mod privacy;
+#[cfg(target_os = "linux")]
 mod recovery;
 #[cfg(target_os = "linux")]
 mod resources;
@@ -21,6 +23,7 @@ mod signals;
 mod strangers;
 mod support;
 mod tls;
+mod unattended;
 
 /// The harness runs one test per core, so these would spend half a minute asleep in turn. A panic
 /// gives the line of the one that failed.
@@ -29,6 +32,7 @@ fn the_cases_that_mostly_sleep_pass_side_by_side() {
     let cases = [
         calls::a_probe_outlasts_its_timeout_while_a_message_trickles_in,
         calls::a_rank_that_computes_for_ten_times_the_liveness_is_alive,
+        calls::a_rank_whose_calls_never_poll_is_alive,
         calls::a_slow_message_outlasts_the_timeout_and_the_liveness,
         calls::a_timeout_names_the_rank_that_has_not_arrived,
         joining::everyone_learns_who_never_came_whoever_gives_up_first,
@@ -38,6 +42,8 @@ fn the_cases_that_mostly_sleep_pass_side_by_side() {
         leaving::close_with_a_very_short_timeout_loses_nothing_while_bytes_move,
         leaving::rank_0_says_goodbye_and_stays_only_while_it_routes,
         strangers::strangers_are_bounded_in_number_memory_and_time,
+        unattended::a_transport_that_is_kept_for_long_before_its_world_is_alive,
+        unattended::a_wrapped_rank_that_computes_is_alive_reads_and_routes,
     ];
     support::side_by_side(0..cases.len(), |case| cases[case]());
 }

@@ -25,16 +25,16 @@ fn star_with_mock(config: Config) -> (Vec<World>, Mock) {
 }
 
 fn assert_all_blame_the_mock(bytes: &[u8], kind: ErrorKind) {
-    let (worlds, mut mock) = star_with_mock(Config::default());
+    let (worlds, mut mock) = star_with_mock(open());
     mock.write(bytes);
     std::thread::spawn(move || mock.read_to_end());
-    drive(worlds, |mut world| assert_error(world.recv::<u8>(2, 9), kind, Some(2), &["rank 2"]));
+    drive(worlds, |world| assert_error(world.recv::<u8>(2, 9), kind, Some(2), &["rank 2"]));
 }
 
 #[test]
 fn a_welcome_with_an_impossible_rank_is_refused() {
     watched(|| {
-        let any = Config::default;
+        let any = open;
         let cases = [
             (any(), 0, 3),
             (any(), 3, 3),
@@ -57,7 +57,7 @@ fn a_welcome_with_an_impossible_rank_is_refused() {
 fn a_joiner_that_dials_another_service_says_so() {
     watched(|| {
         let (listener, addr) = mock::listener();
-        let joiner = guest(addr, &Config::default());
+        let joiner = guest(addr, &open());
         let mut server = Mock::accept(&listener);
         server.write(b"HTTP/1.1 400 Bad Request\r\n\r\n");
         assert_error(finish(joiner), Protocol, Some(0), &[&addr.to_string(), "check the address"]);
@@ -93,7 +93,7 @@ fn a_joiner_checks_what_rank_0_passes_on() {
     watched(|| {
         side_by_side([(1, 1), (3, 1), (0, 2), (2, 0)], |(source, dest)| {
             let (listener, addr) = mock::listener();
-            let joiner = guest(addr, &Config::default());
+            let joiner = guest(addr, &open());
             let mut host = Mock::admit(&listener);
             host.send(&mock::welcome(1, 3, false));
             host.write(&record(FRAMES, source, dest, &header(DATA, 0, 0)));
@@ -129,12 +129,12 @@ fn an_announced_length_is_refused_on_its_header_alone() {
 fn a_link_that_ends_inside_a_record_is_lost() {
     watched(|| {
         side_by_side([(0, 3), (0, 30), (1, 30), (1, 70)], |(dest, len)| {
-            let (worlds, mut mock) = star_with_mock(Config::default());
+            let (worlds, mut mock) = star_with_mock(open());
             mock.write(
                 &record(FRAMES, 2, dest, &[header(DATA, 99, 99), vec![0; 99]].concat())[..len],
             );
             drop(mock);
-            drive(worlds, |mut world| assert_error(world.recv::<u8>(2, 9), Lost, Some(2), &[]));
+            drive(worlds, |world| assert_error(world.recv::<u8>(2, 9), Lost, Some(2), &[]));
         });
     });
 }
@@ -143,7 +143,7 @@ fn a_link_that_ends_inside_a_record_is_lost() {
 fn a_peer_that_ignores_the_limits_cannot_fill_a_rank_that_computes() {
     watched(|| {
         let options = Options::default().max_pending_bytes(MIB as u64);
-        let (worlds, mut mock) = star_with_mock(Config::default().options(options));
+        let (worlds, mut mock) = star_with_mock(open().options(options));
         let len = 64 << 10;
         let message = [header(DATA, len, len.into()), vec![0; len as usize]].concat();
         let flood = record(FRAMES, 2, 0, &message);
@@ -151,6 +151,6 @@ fn a_peer_that_ignores_the_limits_cannot_fill_a_rank_that_computes() {
         let taken = (0..2048).take_while(|_| mock.0.write_all(&flood).is_ok()).count();
         // The sockets' own buffers hold some of it.
         assert!(taken < 1024, "rank 0 took {taken} messages of 64 KiB");
-        drive(worlds, |mut world| assert_error(world.recv::<u8>(2, 9), PendingCap, Some(2), &[]));
+        drive(worlds, |world| assert_error(world.recv::<u8>(2, 9), PendingCap, Some(2), &[]));
     });
 }

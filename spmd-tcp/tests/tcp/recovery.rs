@@ -20,6 +20,7 @@ fn work_and_recover(part: &Part, cues: &Cues) -> Result<()> {
     let mut world = World::new(part.transport()?, options)?;
     let mut lists = Vec::new();
     while work(&mut world, &lists, cues).is_err() {
+        say("recovering");
         lists.push(world.recover()?);
     }
     world.close()
@@ -130,8 +131,8 @@ fn only_one_side_of_a_partition_goes_on() {
         (Plain(Mesh), &[1, 1, 0, 2, 2][..], &[0, 2][..], &[2, 3, 4][..]),
         (Shared, &[1, 0, 0, 1], &[0], &[0, 3]),
         (Plain(Star), &[0, 1, 2], &[0, 2], &[0, 2]),
-        // One link is cut, and both its ends still reach the third rank.
-        (Tls(Mesh), &[0, 1, 2], &[0], &[0, 2]),
+        // One link is cut, and both its ends still reach rank 2, which goes on with one of them.
+        (Tls(Mesh), &[0, 1, 2], &[0], &[]),
     ];
     for (setup, hosts, far, survivors) in cases {
         let (network, mut job) = (Network::new(3), program.job());
@@ -146,6 +147,11 @@ fn only_one_side_of_a_partition_goes_on() {
             network.hosts[1].filter(&format!("ip saddr {} drop", address(host)));
             network.hosts[host].filter(&format!("ip saddr {} drop", address(1)));
         }
+        let survivors = match survivors {
+            [] if job.expect(2, "after [[").text.contains("with [0, 2]") => &[0, 2],
+            [] => &[1, 2],
+            fixed => fixed,
+        };
         expect_world(&mut job, survivors);
         for rank in everyone.iter().filter(|rank| !survivors.contains(rank)) {
             job.expect(*rank, "outcome: Lost");
@@ -154,4 +160,28 @@ fn only_one_side_of_a_partition_goes_on() {
         let worlds = job.transcript().matches("working with").count();
         assert_eq!(worlds, everyone.len() + survivors.len(), "{}", job.transcript());
     }
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces and nftables"]
+fn of_two_ranks_that_still_reach_a_third_the_one_that_fell_silent_is_left_out() {
+    let program = Program::new(work_and_recover);
+    side_by_side([(0, 1), (1, 0), (1, 2)], |(silent, listener)| {
+        let (network, mut job) = (Network::new(3), program.job());
+        let part = Part { liveness: LIVENESS, ..Part::new(3, Tls(Mesh)) };
+        for (rank, host) in network.hosts.iter().enumerate() {
+            job.spawn(&part.of(rank, format!("{}:7000", address(0))), &host.prefix());
+        }
+        expect_world(&mut job, &[0, 1, 2]);
+        // One rank stops hearing it first, and so has given it up alone when it thaws.
+        network.hosts[listener].filter(&format!("ip saddr {} drop", address(silent)));
+        sleep(LIVENESS / 2);
+        job.signal(silent, Signal::STOP);
+        job.expect(listener, "recovering");
+        job.signal(silent, Signal::CONT);
+        let survivors = Vec::from_iter((0..3).filter(|&rank| rank != silent));
+        expect_world(&mut job, &survivors);
+        job.expect(silent, "outcome: Lost");
+        expect_end(&mut job, &survivors);
+    });
 }

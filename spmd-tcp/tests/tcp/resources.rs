@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use spmd_core::ErrorKind::Io;
-use spmd_tcp::{Config, Topology};
+use spmd_tcp::Topology;
 
 use crate::support::job::{Part, Program, peak_memory, say, shared_mappings};
 use crate::support::mock::{self, Mock, PORT};
@@ -24,7 +24,7 @@ fn limit_descriptors(limit: u64) {
 #[test]
 fn rank_0_routes_in_bounded_memory_while_it_computes() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         let before = peak_memory();
         cues.wait();
@@ -56,7 +56,7 @@ fn rank_0_routes_in_bounded_memory_while_it_computes() {
 #[test]
 fn a_fast_producer_is_slowed_down_in_bounded_memory() {
     let program = Program::new(|part, _| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         let (before, mut message) = (peak_memory(), vec![0_u32; part.variant]);
         if part.rank == 2 {
             sleep(SECOND / 2);
@@ -85,7 +85,7 @@ fn a_fast_producer_is_slowed_down_in_bounded_memory() {
 #[test]
 fn a_rank_that_waits_sleeps() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         say("running");
         match (part.rank, part.variant) {
             (0, 1) => return world.close(),
@@ -129,7 +129,7 @@ fn no_thread_descriptor_or_mapping_outlives_a_world() {
         let (before, config) = (held(), config(part.setup));
         assert_works(form(4, &config));
         drive(form(4, &config), drop);
-        drive(form(4, &config), |mut world| world.abort("enough"));
+        drive(form(4, &config), |world| world.abort("enough"));
         let (addr, first) = host(3, &with_timeout(SECOND / 5));
         let others = [1, 7].map(|rank| guest(addr, &with_timeout(SECOND / 5).rank(rank)));
         assert!(others.into_iter().chain([first]).all(|rank| finish(rank).is_err()));
@@ -153,7 +153,7 @@ fn no_thread_descriptor_or_mapping_outlives_a_world() {
 fn a_loopback_world_binds_only_loopback() {
     watched(|| {
         let (addr, first) = host(3, &config(Topology::Mesh));
-        let joiner = guest(addr, &Config::default().rank(1));
+        let joiner = guest(addr, &open().rank(1));
         let mut last = Mock::join(addr, Some(2));
         last.expect(mock::WELCOME);
         last.send(&[PORT, 0, 0]);
@@ -181,7 +181,7 @@ fn too_few_descriptors_are_a_prompt_error_with_the_need_and_the_limit() {
             return listener.accept(part.size, &config(part.setup)).map(drop);
         }
         say("ready");
-        spmd_tcp::join(&part.addr, &Config::default()).map(drop)
+        spmd_tcp::join(&part.addr, &open()).map(drop)
     });
     for topology in TOPOLOGIES {
         let mut job = program.start(&Part::new(64, topology));
@@ -190,7 +190,9 @@ fn too_few_descriptors_are_a_prompt_error_with_the_need_and_the_limit() {
         job.cue(0);
         for rank in 0..64 {
             let line = job.expect_error(rank, Io, None);
-            for words in ["needs about 71", "limit is 32", "ulimit -n"] {
+            let need = line.text.split(' ').skip_while(|&word| word != "needs").nth(1);
+            assert!((75..85).contains(&need.unwrap().parse::<u32>().unwrap()), "{}", line.text);
+            for words in ["limit is 32", "ulimit -n"] {
                 assert!(line.text.contains(words), "{}", line.text);
             }
         }

@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use spmd_core::ErrorKind::{InvalidArgument, Io};
 use spmd_core::Options;
-use spmd_tcp::{Config, Listener, join, listen};
+use spmd_tcp::{Listener, join, listen};
 
 use crate::support::*;
 
 #[test]
 fn a_zero_setting_is_refused_by_name_before_any_waiting() {
     watched(|| {
-        let with = |options: Options| Config::default().options(options);
+        let with = |options: Options| open().options(options);
         let cases = [
             ("timeout", with_timeout(Duration::ZERO)),
             ("max_message", with(Options::default().max_message(0))),
             ("max_pending", with(Options::default().max_pending(0))),
             ("max_pending_bytes", with(Options::default().max_pending_bytes(0))),
-            ("liveness", Config::default().liveness(Some(Duration::ZERO))),
-            ("secret", Config::default().secret("")),
-            ("ranks", Config::default().size(0)),
+            ("liveness", open().liveness(Some(Duration::ZERO))),
+            ("secret", open().secret("")),
+            ("ranks", open().size(0)),
         ];
         let (_silent, addr) = mock::listener();
         for (name, config) in cases {
@@ -34,7 +34,7 @@ fn a_zero_setting_is_refused_by_name_before_any_waiting() {
 #[test]
 fn an_impossible_size_or_address_is_refused() {
     watched(|| {
-        let config = Config::default();
+        let config = open();
         for size in [0, usize::MAX] {
             let result = listen("127.0.0.1:0", size, &config);
             assert_error(result, InvalidArgument, None, &[&format!("not {size}")]);
@@ -59,16 +59,13 @@ fn the_largest_and_the_absent_limits_work() {
 }
 
 #[test]
-fn listening_beyond_loopback_takes_a_secret_or_a_waiver() {
+fn a_secret_file_as_spmd_has_written_it_gives_its_line() {
     watched(|| {
-        let (open, advice) = (Config::default(), ["secret", "allow_unauthenticated"]);
-        assert_error(listen("0.0.0.0:0", 2, &open), InvalidArgument, None, &advice);
-        assert_error(listen("[::]:0", 1, &open), InvalidArgument, None, &advice);
-        let listener = Listener::bind("0.0.0.0:0").unwrap();
-        assert_error(listener.accept(2, &open), InvalidArgument, None, &advice);
-        for config in [open.clone().secret("s"), open.allow_unauthenticated(true)] {
-            assert_works(vec![listen("0.0.0.0:0", 1, &config).unwrap()]);
-        }
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tcp/secret.sample");
+        let (addr, first) = host(2, &open().secret_file(sample).unwrap());
+        let line = "3f9c1a7e5b2d48c06e81f4a9d7b35c20a6e4098f1b7d2c53e9f0486a1d5b7c3e";
+        assert_works(formed([first, guest(addr, &open().secret(line))]));
+        assert_error(open().secret_file("absent/key"), InvalidArgument, None, &["absent/key"]);
     });
 }
 
@@ -76,13 +73,13 @@ fn listening_beyond_loopback_takes_a_secret_or_a_waiver() {
 fn a_port_in_use_is_named() {
     watched(|| {
         let (_taken, addr) = mock::listener();
-        assert_error(listen(addr, 2, &Config::default()), Io, None, &[&addr.to_string()]);
+        assert_error(listen(addr, 2, &open()), Io, None, &[&addr.to_string()]);
     });
 }
 
 #[test]
 fn debug_hides_the_secret() {
-    let show = |secret| format!("{0:?} {0:#?}", Config::default().secret(secret));
+    let show = |secret| format!("{0:?} {0:#?}", open().secret(secret));
     assert_eq!(show("hunter2"), show("another of another length"));
     assert!(show("hunter2").contains("secret: Some"));
 }

@@ -63,6 +63,46 @@ fn ranks_in_user_and_pid_namespaces_of_their_own_share_memory() {
 }
 
 #[test]
+#[ignore = "needs root, to mount a file"]
+fn containers_with_boot_ids_of_their_own_share_memory_and_are_one_host() {
+    let program = Program::new(|part, _| {
+        let world = part.join()?;
+        let boot_id = fs::read("/proc/sys/kernel/random/boot_id")?;
+        let all = world.all_gather(&boot_id)?;
+        assert_eq!(all.iter().filter(|&other| *other == boot_id).count(), 1);
+        assert_eq!(world.split_host()?.size(), 3);
+        let cores = std::thread::available_parallelism()?.get();
+        assert!(world.cores_per_rank()? <= (cores / 3).max(1));
+        world.close()
+    });
+    let script = r#"mount -t tmpfs none /dev/shm && cd /proc/sys/kernel/random &&
+        cat uuid >/dev/shm/id && mount --bind /dev/shm/id boot_id && exec "$@""#;
+    let prefix = ["unshare", "--mount", "sh", "-c", script, "sh"];
+    expect_all_to_share(program.start_under(&Part::new(3, Shared), &prefix), 3);
+}
+
+/// Each rank may map 100 MB more than it has at its start, and takes 60 MB once it has joined.
+#[test]
+fn under_a_limit_on_memory_a_few_ranks_share_and_many_use_tcp() {
+    let program = Program::new(|part, _| {
+        let pages = fs::read_to_string("/proc/self/statm")?;
+        let pages: u64 = pages.split(' ').next().unwrap().parse().unwrap();
+        let limit = Some(pages * rustix::param::page_size() as u64 + 100_000_000);
+        setrlimit(Resource::As, Rlimit { current: limit, maximum: limit }).unwrap();
+        let world = part.join()?;
+        let _taken = std::hint::black_box(Vec::<u8>::with_capacity(60_000_000));
+        world.barrier()?;
+        world.close()
+    });
+    // Otherwise glibc reserves 64 MiB for each thread that allocates, while the limit allows it.
+    let prefix = ["env", "MALLOC_ARENA_MAX=1"];
+    expect_all_to_share(program.start_under(&Part::new(3, Shared), &prefix), 3);
+    let mut job = program.start_under(&Part::new(16, Shared), &prefix);
+    job.expect_success();
+    job.expect_from_all("more than a quarter of the");
+}
+
+#[test]
 #[ignore = "takes 1 GiB of memory"]
 fn a_host_can_have_128_ranks() {
     expect_all_to_share(Program::new(talk).start(&Part::new(128, Shared)), 128);
@@ -108,7 +148,7 @@ fn a_rank_that_gets_no_memory_says_why_and_uses_tcp_while_the_others_share() {
 #[test]
 fn a_rank_that_is_killed_or_frozen_in_a_write_is_lost_and_no_torn_message_is_received() {
     let program = Program::new(|part, _| {
-        let (mut world, len) = (part.join()?, [8, 3000, 3 * MIB][part.variant]);
+        let (world, len) = (part.join()?, [8, 3000, 3 * MIB][part.variant]);
         let (messages, mut received) = ([pattern(len, 0), pattern(len, 1)], vec![0; len]);
         world.barrier()?;
         say("running");
@@ -135,7 +175,7 @@ fn a_rank_that_is_killed_or_frozen_in_a_write_is_lost_and_no_torn_message_is_rec
 #[test]
 fn nonsense_in_shared_memory_is_a_protocol_error() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         cues.wait();
         // This stands for a stray write. The rings are at the start of each mapping.

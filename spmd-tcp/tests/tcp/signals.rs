@@ -8,7 +8,7 @@ use spmd_core::ErrorKind::{Failed, Left};
 use spmd_core::op::Max;
 use spmd_tcp::Topology;
 
-use crate::support::job::{Part, Program, all_setups, exit_with, say};
+use crate::support::job::{Part, Program, all_setups, die_with, say};
 use crate::support::proxy::Proxy;
 use crate::support::*;
 
@@ -22,14 +22,14 @@ fn random(below: usize) -> usize {
 /// Reduces buffers of these lengths in turn until that fails. Then an odd variant exits on the
 /// spot, and an even one drops its world first.
 fn reduce_until_failure(part: &Part, lengths: &[usize]) -> spmd_core::Result<()> {
-    let mut world = part.join()?;
+    let world = part.join()?;
     let mut buffer = vec![1_u64; lengths.iter().max().unwrap() / 8];
     world.barrier()?;
     say("reducing");
     let result =
         lengths.iter().cycle().try_for_each(|len| world.all_reduce(&mut buffer[..len / 8], Max));
     if part.variant % 2 == 1 {
-        exit_with(result);
+        die_with(result);
     }
     result
 }
@@ -74,16 +74,16 @@ fn a_random_kill_is_named_by_all_within_two_seconds() {
 #[test]
 fn the_reason_for_an_abort_outlives_a_process_that_exits_at_once() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         if part.rank != 1 {
-            exit_with(world.recv::<u8>(1, 1).map(drop));
+            die_with(world.recv::<u8>(1, 1).map(drop));
         }
         cues.wait();
         for dest in [0, 2] {
             world.send(dest, 0, &vec![0_u8; 12 * MIB])?;
         }
-        exit_with(Err(world.abort("out of cheese")))
+        die_with(Err(world.abort("out of cheese")))
     });
     side_by_side(SETUPS, |setup| {
         let (mut job, part) = (program.job(), Part::new(3, setup));
@@ -101,9 +101,37 @@ fn the_reason_for_an_abort_outlives_a_process_that_exits_at_once() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")]
+fn an_exit_delivers_what_was_sent_and_only_a_code_other_than_0_fails_the_world() {
+    let program = Program::new(|part, _| {
+        let (world, message) = (part.join()?, pattern(MIB, 0));
+        if part.rank == 1 {
+            drop(world.start().send(0, 0, message));
+            if part.variant != 0 {
+                world.barrier()?;
+            }
+            std::process::exit(part.variant as i32);
+        }
+        assert!(world.recv::<u8>(1, 0)? == message);
+        say("received");
+        if part.variant != 0 {
+            world.barrier()?;
+        }
+        world.recv::<u8>(1, 1).map(drop)
+    });
+    let endings = [(0, Left, "left"), (3, Failed, "exited with code 3")];
+    side_by_side(under(SETUPS, endings), |(setup, (variant, kind, words))| {
+        let mut job = program.start(&Part { variant, ..Part::new(2, setup) });
+        job.expect(0, "received");
+        let line = job.expect_error(0, kind, Some(1));
+        assert!(line.text.contains(words), "{}", line.text);
+    });
+}
+
+#[test]
 fn a_kill_reaches_ranks_that_wait_for_others_while_rank_0_computes() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         say("running");
         if part.rank % 3 == 0 {
@@ -125,7 +153,7 @@ fn a_kill_reaches_ranks_that_wait_for_others_while_rank_0_computes() {
 #[test]
 fn a_router_that_is_killed_after_its_goodbye_is_lost() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         if part.rank == 0 {
             return world.close();
         }
@@ -152,7 +180,7 @@ enum Stop {
 #[test]
 fn a_stopped_rank_is_lost_only_if_the_others_run_past_the_liveness() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         // This is shorter than the stop of all ranks.
         world.set_timeout(Some(if part.variant == 1 { 3 * SECOND } else { WATCHDOG }))?;
@@ -192,7 +220,7 @@ fn a_stopped_rank_is_lost_only_if_the_others_run_past_the_liveness() {
 #[test]
 fn a_rank_0_that_exits_while_data_for_it_is_arriving_has_delivered_its_own() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         if part.rank == 0 {
             cues.wait();
@@ -230,7 +258,7 @@ fn a_rank_0_that_exits_while_data_for_it_is_arriving_has_delivered_its_own() {
 #[test]
 fn a_frozen_rank_holds_up_no_frames_for_others() {
     let program = Program::new(|part, cues| {
-        let mut world = part.join()?;
+        let world = part.join()?;
         world.barrier()?;
         cues.wait();
         match part.rank {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use spmd_tcp::{Config, Topology};
+use spmd_tcp::Topology;
 
 use crate::support::mock::{self, DIRECTORY, Mock, PORT, VERDICT};
 use crate::support::*;
@@ -54,7 +54,7 @@ fn a_scan_of_a_port_of_the_mesh_delays_nobody_and_gains_no_link() {
     watched(|| {
         let (listener, addr) = mock::listener();
         let mut joiners = [1, 2].map(|rank| {
-            let joiner = guest(addr, &Config::default());
+            let joiner = guest(addr, &open());
             let mut host = Mock::admit(&listener);
             host.send(&mock::welcome(rank, 3, true));
             (joiner, host)
@@ -76,7 +76,7 @@ fn a_scan_of_a_port_of_the_mesh_delays_nobody_and_gains_no_link() {
             assert_eq!(host.expect(mock::LINKED), [mock::LINKED]);
         }
         joiners.iter_mut().for_each(|(_, host)| host.send(&[mock::GO]));
-        let [(mut one, _to_one), (mut two, _to_two)] =
+        let [(one, _to_one), (two, _to_two)] =
             joiners.map(|(joiner, host)| (finish(joiner).unwrap(), host));
         assert!(start.elapsed() < HANDSHAKE_TIME / 2, "it took {:?}", start.elapsed());
         one.send(2, 0, &[42]).unwrap();

@@ -62,7 +62,7 @@ fn a_relay_can_read_a_plain_link_and_nothing_of_one_with_tls() {
     watched(|| {
         side_by_side(OVER_TCP, |setup| {
             let (worlds, proxy) = form_with_proxy(3, &config(setup));
-            drive(worlds, |mut world| {
+            drive(worlds, |world| {
                 let mut answer = [0; TEXT.len()];
                 let peer = 2 - world.rank();
                 world.send_recv(peer, peer, 0, TEXT, &mut answer).unwrap();
@@ -84,7 +84,7 @@ fn spoil_a_link((setup, fault): (Setup, Fault), is_away: bool) {
     let others = [(1, addr), (2, relay)].map(|(rank, to)| guest(to, &config(setup).rank(rank)));
     let (worlds, failed) = (formed([first].into_iter().chain(others)), Barrier::new(3));
     faults.send(fault).unwrap();
-    drive(worlds, |mut world| {
+    drive(worlds, |world| {
         if world.rank() == 0 {
             if is_away {
                 failed.wait();
@@ -137,6 +137,22 @@ fn ranks_that_differ_in_tls_are_rejected_either_way_round_and_the_world_still_fo
             assert_eq!(said[..2], [if tls { 21 } else { 22 }, 3]);
             assert!(!contains(&said, b"spmd"));
             assert_works(formed([first, guest(addr, &config)]));
+        });
+    });
+}
+
+/// A forwarded port looks the same to the end that sees loopback, while the other end needs TLS.
+#[test]
+fn a_rank_with_no_setting_encrypts_loopback_for_a_peer_that_insists() {
+    watched(|| {
+        side_by_side(0..4, |insistent| {
+            let config = |rank| {
+                let config = Config::default().secret(SECRET).topology(Topology::Mesh).rank(rank);
+                if rank == insistent { config.tls(true) } else { config }
+            };
+            let (addr, first) = host(4, &config(0));
+            let others = (1..4).map(|rank| guest(addr, &config(rank)));
+            assert_works(formed([first].into_iter().chain(others)));
         });
     });
 }

@@ -1,10 +1,9 @@
 //! The transport on its own, frame by frame.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::data::{BACKLOG, SEGMENT, SIZES, lengths};
+use super::data::{BACKLOG, SEGMENT, lengths};
 use super::end::{End, Exit, NAP};
 use super::{Outcome, Rig};
 
@@ -18,7 +17,7 @@ pub(super) fn frames_arrive_as_sent(rig: &Rig<'_>) -> Outcome {
         let lengths = lengths(1, SEGMENT);
         lengths.get(number).map_or(8 + number % 61, |&len| len.min(SEGMENT))
     }
-    SIZES.into_iter().try_for_each(|size| {
+    rig.sizes().try_for_each(|size| {
         rig.ends(size, length, |end| {
             for _ in 0..BURST / 10 {
                 end.peers().try_for_each(|peer| end.send(peer, 10))?;
@@ -76,16 +75,16 @@ pub(super) fn send_does_not_wait(rig: &Rig<'_>) -> Outcome {
 
 pub(super) fn flushed_frames_need_no_more_calls(rig: &Rig<'_>) -> Outcome {
     [1, BACKLOG].into_iter().try_for_each(|count| {
-        let arrived = Arc::new(AtomicBool::new(false));
+        let arrived = rig.counter();
         rig.ends(2, if count == 1 { short } else { long }, move |end| {
             if end.rank == 0 {
                 end.receive(1, count)?;
-                arrived.store(true, SeqCst);
+                arrived.add(1);
                 return Ok(Exit::WithTheRest);
             }
             end.send(0, count)?;
             end.flush()?;
-            end.stay_away("flushed frames had not arrived", || arrived.load(SeqCst))?;
+            end.stay_away("flushed frames had not arrived", || arrived.is_set())?;
             Ok(Exit::WithTheRest)
         })
     })
@@ -165,6 +164,28 @@ pub(super) fn the_host_never_changes(rig: &Rig<'_>) -> Outcome {
         end.peers().try_for_each(|peer| end.receive(peer, 1))?;
         let after = end.host();
         ensure!(after == before, "the host changed from {before:?} to {after:?}");
+        Ok(Exit::WithTheRest)
+    })
+}
+
+pub(super) fn a_window_is_shared_and_outlasts_its_link(rig: &Rig<'_>) -> Outcome {
+    const MARK: u64 = 7;
+    rig.ends(2, short, |end| {
+        let first_word = |end: &mut End| Some(end.window(1)?.first()?.load(SeqCst));
+        let is_zero = end.window(end.rank).into_iter().flatten().all(|it| it.load(SeqCst) == 0);
+        ensure!(is_zero, "a new window is not all zeros");
+        if end.rank == 1 {
+            if let Some([first, ..]) = end.window(1) {
+                first.store(MARK, SeqCst);
+            }
+            end.send(0, 1)?;
+            return Ok(Exit::Drop);
+        }
+        let expected = first_word(end).map(|_| MARK);
+        end.receive(1, 1)?;
+        ensure!(first_word(end) == expected, "a window lacks what its owner has written");
+        end.until("the link was not said to end", |end| expected.is_none() || end.has_ended(1))?;
+        ensure!(first_word(end) == expected, "a window has changed with the end of its link");
         Ok(Exit::WithTheRest)
     })
 }

@@ -7,6 +7,8 @@ pub(super) const SIZES: [usize; 5] = [1, 2, 3, 5, 8];
 pub(super) const HEADER: usize = 64;
 pub(super) const SEGMENT: usize = 256 << 10;
 pub(super) const WINDOW: usize = 2 << 20;
+/// The longest all-reduce that ranks on a few cores send through one of them.
+const HUB: usize = 64 << 10;
 /// More frames of full length than a kernel takes for a reader that is not reading.
 pub(super) const BACKLOG: usize = (12 << 20) / SEGMENT;
 
@@ -43,7 +45,7 @@ pub(super) fn lengths(unit: usize, most: usize) -> Vec<usize> {
 /// with the ranks included. Larger worlds take the longest thresholds in that one stride, for time.
 pub(super) fn buffer_lengths(size: usize) -> Vec<usize> {
     let mut lengths = lengths(8, if size <= 3 { WINDOW } else { SEGMENT });
-    lengths.extend([size - 1, size, size + 1, WINDOW / 8 + 1]);
+    lengths.extend([size - 1, size, size + 1, HUB / 8, WINDOW / 8 + 1]);
     lengths.sort_unstable();
     lengths.dedup();
     lengths

@@ -1,13 +1,13 @@
 //! One rank of a bare case. It numbers the frames of each link, so it can check all that arrives.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use spmd_core::Transport;
 use spmd_core::transport::{Bare, Event};
 
+use super::board::Counter;
 use super::data::bytes;
 use super::watched::Watched;
 use super::{Outcome, Rig};
@@ -51,7 +51,7 @@ impl Rig<'_> {
         length: Length,
         body: impl Fn(&mut End) -> Outcome<Exit> + Send + Sync + 'static,
     ) -> Outcome {
-        let (patience, done) = (self.patience(), Arc::new(AtomicUsize::new(0)));
+        let (patience, done) = (self.patience(), self.counter());
         self.run(size, move |transport| {
             let (rank, watch) = (transport.rank(), transport.watch());
             let (bare, links) = (Bare::new(transport), vec![Link::default(); size]);
@@ -90,6 +90,10 @@ impl End {
 
     pub(super) fn host(&mut self) -> Option<u64> {
         self.bare.transport().host()
+    }
+
+    pub(super) fn window(&mut self, rank: usize) -> Option<&[AtomicU64]> {
+        self.bare.transport().shared_window(rank)
     }
 
     /// Sends the link's next `count` frames, and spoils each buffer as soon as it is free.
@@ -174,18 +178,18 @@ impl End {
         Ok(())
     }
 
-    fn exit(&mut self, exit: Exit, done: &AtomicUsize) -> Outcome {
+    fn exit(&mut self, exit: Exit, done: &Counter) -> Outcome {
         self.flush()?;
-        done.fetch_add(1, SeqCst);
+        done.add(1);
         match exit {
             Exit::Drop => return Ok(()),
             Exit::Close => {}
             // A rank that never gets done says why, which stops this one.
             Exit::WithTheRest => {
-                while done.load(SeqCst) < self.size {
+                while done.get() < self.size {
                     // Once all are done they close, and a transport may mind that its relay is gone.
                     let polled = self.poll(NAP);
-                    if done.load(SeqCst) < self.size {
+                    if done.get() < self.size {
                         polled?;
                     }
                 }

@@ -1,7 +1,5 @@
 //! Flow control, with limits that are small enough to reach.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use spmd_core::op::Sum;
@@ -13,19 +11,19 @@ pub(super) fn a_fast_producer_is_slowed(rig: &Rig<'_>) -> Outcome {
     const COUNT: usize = 100;
     // Each length meets another limit first, and may get that many messages ahead.
     [(0, 8), (1000, 4)].into_iter().try_for_each(|(len, ahead)| {
-        let sent = Arc::new(AtomicUsize::new(0));
+        let sent = rig.counter();
         rig.world(3, rig.options().max_pending(8).max_pending_bytes(4000), move |world| match world
             .rank()
         {
             1 => (0..COUNT).try_for_each(|turn| {
                 world.send(2, 0, &bytes(&[turn], len))?;
-                sent.fetch_add(1, SeqCst);
+                sent.add(1);
                 Ok(())
             }),
             2 => {
                 world.compute(Duration::from_millis(20))?;
                 (0..COUNT).try_for_each(|turn| {
-                    let sent = sent.load(SeqCst);
+                    let sent = sent.get();
                     ensure!(sent <= turn + ahead, "{sent} were sent with {turn} received");
                     same("a message", &world.recv(1, 0)?, &bytes(&[turn], len))
                 })

@@ -41,6 +41,8 @@ macro_rules! __cases {
              what they still send to it is discarded."
         bare::the_host_never_changes:
             "Host gives the same answer before and after frames have moved."
+        bare::a_window_is_shared_and_outlasts_its_link:
+            "A shared window starts as zeros, shows what its owner writes, and stays when that is gone."
 
         queues::long_runs_keep_their_order:
             "Tens of thousands of frames on one link, short and long, arrive once and in order."
@@ -83,6 +85,8 @@ macro_rules! __cases {
             "Broadcast gives every rank the root's buffer."
         movement::ragged_parts_move:
             "Gather, scatter, all_gather and all_to_all move parts of unequal length."
+        movement::pieces_are_joined:
+            "A message that lies in pieces arrives whole, as `send_pieces` must deliver it."
         movement::equal_blocks_move:
             "All_gather_into and all_to_all_into put each block in its place."
 

@@ -18,6 +18,8 @@ macro_rules! ensure {
 }
 
 mod bare;
+mod board;
+mod courier;
 mod data;
 mod end;
 mod failures;
@@ -37,10 +39,13 @@ mod values;
 mod watched;
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::time::Duration;
 
+use board::Board;
+use courier::Courier;
 use list::{CASES, Case};
-use rig::Rig;
+use rig::{Ranks, Rig};
 use spmd_core::{BoxError, Transport};
 
 /// How long a case bears with a transport that shows no progress. A busy machine stays far below it.
@@ -53,6 +58,9 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Report {
     breaches: Vec<String>,
     not_run: usize,
+    /// The cases for which the job was too small: in every run, and in some.
+    left_out: Vec<&'static str>,
+    shortened: Vec<&'static str>,
 }
 
 /// Makes one `#[test]` of each case of [`check`], in the module where it stands.
@@ -74,7 +82,7 @@ macro_rules! conformance {
 ///
 /// `make` returns that many connected transports, in rank order. It is called many times, always on
 /// this thread. Each transport then gets a thread of its own, which a watchdog leaves behind if the
-/// transport never returns; that is why `T` cannot borrow.
+/// transport never returns.
 ///
 /// If single frames already go wrong, the cases that need a world are not run, and the report says so.
 ///
@@ -82,28 +90,83 @@ macro_rules! conformance {
 /// spmd_testkit::check(|size| spmd_mem::connect(size).unwrap())?;
 /// # Ok::<(), spmd_testkit::Report>(())
 /// ```
-pub fn check<T: Transport + 'static>(make: impl Fn(usize) -> Vec<T>) -> Result<(), Report> {
-    let mut report = Report { breaches: Vec::new(), not_run: 0 };
-    for layer in CASES.chunk_by(|a, b| a.is_bare() == b.is_bare()) {
-        if !report.breaches.is_empty() {
-            report.not_run += layer.len();
-            continue;
-        }
-        for case in layer {
-            let patience = if report.breaches.is_empty() { PATIENCE } else { SHORT_PATIENCE };
-            report.breaches.extend(run(case, &make, patience).err());
-        }
-    }
-    if report.breaches.is_empty() { Ok(()) } else { Err(report) }
+pub fn check<T: Transport>(make: impl Fn(usize) -> Vec<T>) -> Result<(), Report> {
+    Report::of(Ranks::Here(&boxed(&make)), &Arc::default()).into_result()
+}
+
+/// The cases of [`check`], for a transport that has one rank in each process. Every process of a job
+/// calls it, and all get the same verdict.
+///
+/// `make` connects the processes anew, and returns this one's transport. It is called a few hundred
+/// times, always on this thread, and by all processes in step. The first transport stays open
+/// throughout, for the processes to tell each other how far they are.
+///
+/// A case runs on as many of the job's first ranks as it needs. What needs more than the job has is
+/// left out, and rank 0 says which cases those are on standard error. With 3 ranks every case runs,
+/// and with 8 every size.
+///
+/// ```no_run
+/// # fn connect_this_process() -> spmd_mem::Mem { unimplemented!() }
+/// spmd_testkit::check_rank(connect_this_process)?;
+/// # Ok::<(), spmd_testkit::Report>(())
+/// ```
+pub fn check_rank<T: Transport>(make: impl Fn() -> T) -> Result<(), Report> {
+    check_apart(&|| Box::new(make()))
 }
 
 /// Not part of the API: the body of each test of [`conformance!`].
 #[doc(hidden)]
 #[track_caller]
-pub fn __test<T: Transport + 'static>(name: &str, make: impl Fn(usize) -> Vec<T>) {
+pub fn __test<T: Transport>(name: &str, make: impl Fn(usize) -> Vec<T>) {
     let case = CASES.iter().find(|case| case.name == name).expect("both come from one list");
-    if let Err(breach) = run(case, &make, PATIENCE) {
+    if let Err(breach) = run(case, &Rig::new(Ranks::Here(&boxed(&make)), Arc::default(), PATIENCE))
+    {
         panic!("{breach}");
+    }
+}
+
+impl Report {
+    fn new(breaches: Vec<String>, not_run: usize) -> Self {
+        Self { breaches, not_run, left_out: Vec::new(), shortened: Vec::new() }
+    }
+
+    fn of(ranks: Ranks<'_>, board: &Arc<Board>) -> Self {
+        let mut report = Self::new(Vec::new(), 0);
+        for layer in CASES.chunk_by(|a, b| a.is_bare() == b.is_bare()) {
+            let has_foundation = report.breaches.is_empty();
+            for case in layer {
+                let is_sound = report.breaches.is_empty();
+                if !has_foundation || !is_sound && board.trouble().is_some() {
+                    report.not_run += 1;
+                    continue;
+                }
+                let rig = Rig::new(
+                    ranks,
+                    board.clone(),
+                    if is_sound { PATIENCE } else { SHORT_PATIENCE },
+                );
+                report.breaches.extend(run(case, &rig).err());
+                match rig.left_out() {
+                    Some(true) => report.left_out.push(case.name),
+                    Some(false) => report.shortened.push(case.name),
+                    None => {}
+                }
+            }
+        }
+        report
+    }
+
+    fn into_result(self) -> Result<(), Self> {
+        if self.breaches.is_empty() { Ok(()) } else { Err(self) }
+    }
+
+    /// A line for each kind of omission that the job's size has caused.
+    fn omissions(&self) -> impl Iterator<Item = String> {
+        let lists = [("these cases", &self.left_out), ("the larger sizes of", &self.shortened)];
+        let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
+        lists.map(|(what, names)| {
+            format!("for lack of ranks, left out {what}: {}", names.join(", "))
+        })
     }
 }
 
@@ -114,7 +177,7 @@ impl Display for Report {
         if self.not_run > 0 {
             write!(f, "\n{} cases that build on these were not run", self.not_run)?;
         }
-        Ok(())
+        self.omissions().try_for_each(|line| write!(f, "\n{line}"))
     }
 }
 
@@ -128,13 +191,34 @@ impl std::error::Error for Report {}
 
 type Outcome<R = ()> = Result<R, BoxError>;
 
-fn run<T: Transport + 'static>(
-    case: &Case,
+fn boxed<T: Transport>(
     make: &impl Fn(usize) -> Vec<T>,
-    patience: Duration,
-) -> Result<(), String> {
-    let boxed = |size| make(size).into_iter().map(|end| Box::new(end) as _).collect();
-    (case.run)(&Rig::new(&boxed, patience)).map_err(|seen| {
+) -> impl Fn(usize) -> Vec<Box<dyn Transport>> {
+    |size| make(size).into_iter().map(|end| Box::new(end) as _).collect()
+}
+
+fn check_apart(make: &dyn Fn() -> Box<dyn Transport>) -> Result<(), Report> {
+    let board = Arc::new(Board::with_copies());
+    let started = rig::caught(|| {
+        let transport = make();
+        let (rank, size) = (transport.rank(), transport.size());
+        ensure!(rank < size, "returned rank {rank} of {size}");
+        Ok((rank, size, Courier::start(transport, board.clone())?))
+    });
+    let (rank, job_size, _courier) =
+        started.map_err(|why| Report::new(vec![format!("make {why}")], CASES.len()))?;
+    let ranks = Ranks::Apart { make, rank, job_size };
+    let report = Report::of(ranks, &board);
+    // No courier may leave before all have the last verdict. The first to leave may cut this short.
+    let _ = Rig::new(ranks, board, SHORT_PATIENCE).meet();
+    if rank == 0 && report.breaches.is_empty() {
+        report.omissions().for_each(|line| eprintln!("check_rank: {line}"));
+    }
+    report.into_result()
+}
+
+fn run(case: &Case, rig: &Rig<'_>) -> Result<(), String> {
+    (case.run)(rig).map_err(|seen| {
         let seen = seen.to_string().replace('\n', "\n    ");
         format!("{}: {}\n    {seen}", case.name, case.clause)
     })

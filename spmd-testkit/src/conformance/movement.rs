@@ -1,23 +1,21 @@
 //! The collectives that move elements without combining them.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::data::{SIZES, same, words};
+use super::data::{WINDOW, same, words};
 use super::{Outcome, Rig};
 
 pub(super) fn barrier_waits_for_all(rig: &Rig<'_>) -> Outcome {
-    SIZES.into_iter().try_for_each(|size| {
-        let entered = Arc::new(AtomicUsize::new(0));
+    rig.sizes().try_for_each(|size| {
+        let entered = rig.counter();
         rig.world(size, rig.options(), move |world| {
             for late in 0..size {
                 if world.rank() == late {
                     world.compute(Duration::from_millis(2))?;
                 }
-                entered.fetch_add(1, SeqCst);
+                entered.add(1);
                 world.barrier()?;
-                ensure!(entered.load(SeqCst) >= (late + 1) * size, "left barrier {late} early");
+                ensure!(entered.get() >= (late + 1) * size, "left barrier {late} early");
             }
             Ok(())
         })
@@ -54,6 +52,29 @@ pub(super) fn ragged_parts_move(rig: &Rig<'_>) -> Outcome {
             same("a scattered part", &world.scatter(root, parts)?, &part(root, rank))?;
             same("an all_gather", &world.all_gather(&ours[0])?, &from_all(0))?;
             same("an all_to_all", &world.all_to_all(&ours)?, &from_all(rank))?;
+        }
+        Ok(())
+    })
+}
+
+/// The pieces have gaps between them, and the two ends cut the message differently.
+pub(super) fn pieces_are_joined(rig: &Rig<'_>) -> Outcome {
+    rig.collective_worlds(|world| {
+        let (rank, size) = (world.rank(), world.size());
+        for (len, sent, received) in [(5, 2, 3), (3000, 40, 3000), (WINDOW / 8 + 5, 999, 40_000)] {
+            let distances = 1..size.min(3);
+            let (mut sends, mut receives) = (Vec::new(), Vec::new());
+            let mut buffers = vec![vec![0; len]; distances.len()];
+            for (distance, buffer) in distances.clone().zip(&mut buffers) {
+                let (dest, source) = ((rank + distance) % size, (rank + size - distance) % size);
+                sends.extend(words(&[rank, dest], len).chunks(sent).map(|it| (dest, it.to_vec())));
+                receives.extend(buffer.chunks_mut(received).map(|room| (source, room)));
+            }
+            world.neighbor_exchange(0, &sends, &mut receives)?;
+            for (distance, buffer) in distances.zip(&buffers) {
+                let expected = words(&[(rank + size - distance) % size, rank], len);
+                same("a message in pieces", buffer, &expected)?;
+            }
         }
         Ok(())
     })

@@ -1,7 +1,5 @@
 //! The transport on its own, while its queues wrap around, fill up and drain.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::data::{BACKLOG, HEADER, SEGMENT, mix};
@@ -16,7 +14,7 @@ pub(super) fn long_runs_keep_their_order(rig: &Rig<'_>) -> Outcome {
     const RUN: usize = 66_000;
     // The bursts leave a queue at every fill, from one frame to thousands.
     const BURSTS: [usize; 8] = [1, 2, 7, 65, 257, 1000, DEEPEST, 3];
-    let enough = Arc::new(AtomicBool::new(false));
+    let enough = rig.counter();
     rig.ends(2, uneven, move |end| {
         let (start, mut total) = (end.now(), 0);
         for (answers, burst) in (1..).zip(BURSTS.into_iter().cycle()) {
@@ -24,14 +22,16 @@ pub(super) fn long_runs_keep_their_order(rig: &Rig<'_>) -> Outcome {
             if end.rank == 0 {
                 end.send(1, burst)?;
                 end.receive(1, answers)?;
-                if enough.load(SeqCst) {
+                if enough.is_set() {
                     break;
                 }
             } else {
                 end.receive(0, total)?;
                 // A slow transport is not a wrong one, so it gets a shorter run.
                 let is_last = total >= RUN || end.now() - start > end.patience;
-                enough.store(is_last, SeqCst);
+                if is_last {
+                    enough.add(1);
+                }
                 end.send(0, 1)?;
                 if is_last {
                     break;
@@ -62,14 +62,14 @@ pub(super) fn a_full_queue_loses_nothing(rig: &Rig<'_>) -> Outcome {
     let fills: [(Length, usize); 3] =
         [(|_| 0, DEEPEST), (|_| 128 - HEADER, DEEPEST), (|_| 4096 - HEADER, 1100)];
     fills.into_iter().try_for_each(|(length, count)| {
-        let sent = Arc::new(AtomicBool::new(false));
+        let sent = rig.counter();
         rig.ends(2, length, move |end| {
             if end.rank == 0 {
-                end.stay_away("the sends had not returned", || sent.load(SeqCst))?;
+                end.stay_away("the sends had not returned", || sent.is_set())?;
                 end.receive(1, count)?;
             } else {
                 end.send(0, count)?;
-                sent.store(true, SeqCst);
+                sent.add(1);
             }
             Ok(Exit::WithTheRest)
         })
@@ -81,25 +81,26 @@ pub(super) fn a_full_queue_loses_nothing(rig: &Rig<'_>) -> Outcome {
 pub(super) fn flushed_is_never_early(rig: &Rig<'_>) -> Outcome {
     let lengths: [Length; 2] = [|_| 9, |_| 2000];
     lengths.into_iter().try_for_each(|length| {
-        let promised = Arc::new(AtomicUsize::new(usize::MAX));
-        let arrived = Arc::new(AtomicBool::new(false));
+        let (promised, has_promised) = (rig.counter(), rig.counter());
+        let arrived = rig.counter();
         rig.ends(2, length, move |end| {
-            let is_promised = || promised.load(SeqCst) != usize::MAX;
+            let is_promised = || has_promised.is_set();
             if end.rank == 0 {
                 end.stay_away("the sends had not returned", is_promised)?;
                 end.until("the sends had not returned", |_| is_promised())?;
-                end.receive(1, promised.load(SeqCst))
+                end.receive(1, promised.get())
                     .map_err(|why| format!("the sender was told flushed, yet this rank {why}"))?;
-                arrived.store(true, SeqCst);
-                end.receive(1, DEEPEST.min(promised.load(SeqCst) + 1))?;
+                arrived.add(1);
+                end.receive(1, DEEPEST.min(promised.get() + 1))?;
                 return Ok(Exit::WithTheRest);
             }
             let mut flushed = 0;
             while flushed < DEEPEST && send_and_try_to_flush(end)? {
                 flushed += 1;
             }
-            promised.store(flushed, SeqCst);
-            end.stay_away("flushed frames had not arrived", || arrived.load(SeqCst))?;
+            promised.add(flushed);
+            has_promised.add(1);
+            end.stay_away("flushed frames had not arrived", || arrived.is_set())?;
             Ok(Exit::WithTheRest)
         })
     })
@@ -125,17 +126,17 @@ pub(super) fn room_comes_back(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn an_ended_link_holds_nothing_back(rig: &Rig<'_>) -> Outcome {
-    let sent = Arc::new(AtomicBool::new(false));
+    let sent = rig.counter();
     rig.ends(
         2,
         |_| SEGMENT,
         move |end| {
             if end.rank == 1 {
-                end.stay_away("the sends had not returned", || sent.load(SeqCst))?;
+                end.stay_away("the sends had not returned", || sent.is_set())?;
                 return Ok(Exit::Drop);
             }
             end.send(1, BACKLOG)?;
-            sent.store(true, SeqCst);
+            sent.add(1);
             end.until("the link was not said to end", |end| end.has_ended(1))?;
             end.until("the ended link did not become flushed", End::is_flushed)?;
             end.until("the ended link had no room", |end| end.has_room(1))?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use spmd_core::{Error, ErrorKind, Options, Result, Transport, World};
 
-use super::data::{self, SIZES};
+use super::data;
 use super::hosts::{self, LAYOUTS, Layout};
 use super::watched::{Order, Watched};
 use super::{Outcome, Rig};
@@ -28,7 +28,7 @@ impl Rig<'_> {
 
     /// Runs `body` in a world of every size.
     pub(super) fn worlds(&self, body: fn(&mut Rank) -> Outcome) -> Outcome {
-        SIZES.into_iter().try_for_each(|size| self.world(size, self.options(), body))
+        self.sizes().try_for_each(|size| self.world(size, self.options(), body))
     }
 
     /// Runs `body` on every rank. A world that it does not take must then close cleanly.

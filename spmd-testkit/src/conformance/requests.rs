@@ -1,7 +1,5 @@
 //! Requests. Outside a simulation, a second thread of the rank then takes turns at the transport.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -29,7 +27,7 @@ pub(super) fn requests_match_in_any_order(rig: &Rig<'_>) -> Outcome {
 }
 
 pub(super) fn requests_move_while_the_body_computes(rig: &Rig<'_>) -> Outcome {
-    let (finished, patience) = (Arc::new(AtomicUsize::new(0)), rig.patience());
+    let (finished, patience) = (rig.counter(), rig.patience());
     rig.world(3, rig.options().max_pending_bytes(1000), move |world| {
         let (rank, is_simulated) = (world.rank(), world.is_simulated());
         let message = |source| bytes(&[source], WINDOW + 1);
@@ -37,7 +35,7 @@ pub(super) fn requests_move_while_the_body_computes(rig: &Rig<'_>) -> Outcome {
             same("a message", &world.recv(0, 0)?, &message(0))?;
             world.send(0, 0, &message(rank))?;
             world.all_reduce(&mut vec![1u8; SEGMENT + 1], Sum)?;
-            finished.fetch_add(1, SeqCst);
+            finished.add(1);
             return Ok(());
         }
         world.try_overlap(|ops| {
@@ -45,10 +43,10 @@ pub(super) fn requests_move_while_the_body_computes(rig: &Rig<'_>) -> Outcome {
             let sum = ops.all_reduce(vec![1u8; SEGMENT + 1], Sum);
             // In a simulation requests move only inside calls, and the clock stands still outside.
             let mut pauses = 0..if is_simulated { 0 } else { patience.as_millis() };
-            while finished.load(SeqCst) < 2 && pauses.next().is_some() {
+            while finished.get() < 2 && pauses.next().is_some() {
                 thread::sleep(Duration::from_millis(1));
             }
-            ensure!(is_simulated || finished.load(SeqCst) == 2, "the other ranks never finished");
+            ensure!(is_simulated || finished.get() == 2, "the other ranks never finished");
             for (reply, peer) in replies.into_iter().zip(1..) {
                 same("a message", &reply.wait()?, &message(peer))?;
             }

@@ -1,27 +1,31 @@
 //! The wrapper through which a case sees the transport under test.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use spmd_core::transport::{Frame, Inbox};
+use spmd_core::transport::{Frame, Inbox, Pieces, Upkeep};
 use spmd_core::{Error, ErrorKind, Result, Transport};
 
 use super::Outcome;
+use super::board::{Counter, Verdict};
 
 /// What the ranks of one run share with their watchdog.
-#[derive(Default)]
 pub(super) struct Watch {
+    /// The number of ranks in the run. Their transports may have more.
+    size: usize,
     /// Whether any rank has come back from its transport since the watchdog looked.
     pulse: AtomicBool,
     stopped: AtomicBool,
-    first_breach: OnceLock<String>,
+    verdict: Verdict,
+    /// How many ranks have come to their end.
+    returned: Counter,
 }
 
 /// Passes every call on. Its polls fail once the run is stopped, which frees ranks that wait.
 pub(super) struct Watched {
     rank: usize,
-    size: usize,
     /// `None` once it has been told to die.
     inner: Option<Box<dyn Transport>>,
     watch: Arc<Watch>,
@@ -39,16 +43,35 @@ pub(super) enum Order {
 }
 
 impl Watch {
+    pub(super) fn new(size: usize, verdict: Verdict, returned: Counter) -> Self {
+        Self { size, pulse: false.into(), stopped: false.into(), verdict, returned }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
     /// A rank that fails stops the run, and what the others say after that is only an echo.
     pub(super) fn judge(&self, rank: usize, outcome: Outcome) {
         if let Err(seen) = outcome {
-            self.first_breach.get_or_init(|| format!("rank {rank}: {seen}"));
-            self.stop();
+            self.report(format!("rank {rank}: {seen}"));
         }
     }
 
+    pub(super) fn report(&self, seen: String) {
+        self.verdict.report(seen);
+    }
+
     pub(super) fn verdict(&self) -> Outcome {
-        self.first_breach.get().map_or(Ok(()), |seen| Err(seen.as_str().into()))
+        self.verdict.breach().map_or(Ok(()), |seen| Err(seen.into()))
+    }
+
+    pub(super) fn note_return(&self) {
+        self.returned.add(1);
+    }
+
+    pub(super) fn have_returned(&self, ranks: usize) -> bool {
+        self.returned.get() >= ranks
     }
 
     pub(super) fn stop(&self) {
@@ -56,7 +79,11 @@ impl Watch {
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.stopped.load(Relaxed)
+        self.stopped.load(Relaxed) || self.verdict.is_breach()
+    }
+
+    pub(super) fn give_pulse(&self) {
+        self.pulse.store(true, Relaxed);
     }
 
     pub(super) fn take_pulse(&self) -> bool {
@@ -66,14 +93,7 @@ impl Watch {
 
 impl Watched {
     pub(super) fn new(inner: Box<dyn Transport>, watch: Arc<Watch>) -> Self {
-        Self {
-            rank: inner.rank(),
-            size: inner.size(),
-            inner: Some(inner),
-            watch,
-            orders: None,
-            claimed_host: None,
-        }
+        Self { rank: inner.rank(), inner: Some(inner), watch, orders: None, claimed_host: None }
     }
 
     /// For a rank to hand in its outcome before it lets go of the transport, since its peers
@@ -97,7 +117,7 @@ impl Watched {
             return Err(Error::new(ErrorKind::Io, "the test has stopped this rank"));
         };
         let result = inner.poll(inbox, wait);
-        self.watch.pulse.store(true, Relaxed);
+        self.watch.give_pulse();
         result
     }
 }
@@ -110,13 +130,13 @@ impl Transport for Watched {
     }
 
     fn size(&self) -> usize {
-        self.size
+        self.watch.size
     }
 
     fn send(&mut self, dest: usize, frame: Frame<'_>) {
         if let Some(inner) = &mut self.inner {
             inner.send(dest, frame);
-            self.watch.pulse.store(true, Relaxed);
+            self.watch.give_pulse();
         }
     }
 
@@ -136,6 +156,11 @@ impl Transport for Watched {
         self.poll_inner(inbox, wait)
     }
 
+    fn send_pieces(&mut self, dest: usize, header: &[u8], payload: Pieces<'_>) -> bool {
+        self.watch.give_pulse();
+        self.inner.as_mut().is_none_or(|inner| inner.send_pieces(dest, header, payload))
+    }
+
     fn flushed(&self, dest: usize) -> bool {
         self.inner.as_ref().is_none_or(|inner| inner.flushed(dest))
     }
@@ -148,8 +173,24 @@ impl Transport for Watched {
         self.claimed_host.unwrap_or_else(|| self.inner.as_ref()?.host())
     }
 
+    fn shared_window(&self, rank: usize) -> Option<&[AtomicU64]> {
+        self.inner.as_ref()?.shared_window(rank)
+    }
+
+    /// The ranks that stand by need no relay, and do not leave before this one.
     fn relaying(&self) -> bool {
-        self.inner.as_ref().is_some_and(Transport::relaying)
+        let is_needed = |inner: &dyn Transport| {
+            inner.size() == self.size() || !self.watch.have_returned(self.size() - 1)
+        };
+        self.inner.as_deref().is_some_and(|inner| inner.relaying() && is_needed(inner))
+    }
+
+    fn are_dead(&mut self, ranks: &[usize]) -> bool {
+        self.inner.as_mut().is_some_and(|inner| inner.are_dead(ranks))
+    }
+
+    fn attach(&mut self, upkeep: Upkeep) -> Option<Waker> {
+        self.inner.as_mut()?.attach(upkeep)
     }
 
     fn close(&mut self, wait: Duration) -> Result<()> {

@@ -8,6 +8,7 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod windows;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use spmd_core::{BoxError, Error, ErrorKind, LaunchError, Options, World};
 
 use schedule::Scheduler;
 pub use transport::Sim;
+use windows::Windows;
 
 /// Every rank is a thread, and every turn looks at every rank.
 const MAX_RANKS: usize = 4096;
@@ -195,7 +197,9 @@ impl Simulation {
 
     fn connect(&self) -> (Arc<Scheduler>, Vec<Sim>) {
         let scheduler = Arc::new(Scheduler::new(self));
-        let transports = (0..self.size).map(|rank| Sim::new(scheduler.clone(), rank)).collect();
+        let windows = Arc::new(Windows::new(self));
+        let transport = |rank| Sim::new(scheduler.clone(), windows.clone(), rank);
+        let transports = (0..self.size).map(transport).collect();
         (scheduler, transports)
     }
 

@@ -105,10 +105,15 @@ impl Network {
         let link = self.link(from, dest);
         let before = link.items.len();
         link.items.retain(|&(arrival, _)| losing.is_none_or(|losing| arrival <= losing));
-        if !std::mem::replace(&mut link.ended, true) || link.items.len() < before {
+        let has_lost = link.items.len() < before;
+        if !std::mem::replace(&mut link.ended, true) || has_lost {
             link.push(at, 0, Item::End(why.into()));
         }
-        self.ports[dest].find_next_arrival();
+        if has_lost {
+            self.ports[dest].find_next_arrival();
+        } else {
+            self.ports[dest].note_arrivals_from(from);
+        }
     }
 
     /// Drops all that is on its way to a rank that has gone, and all that is sent later.

@@ -1,6 +1,7 @@
 //! One rank's end of the simulated network.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -10,6 +11,7 @@ use spmd_core::{Result, Transport};
 
 use super::network::{Item, up_to};
 use super::schedule::{Pause, Scheduler};
+use super::windows::Windows;
 
 /// A program that keeps polling gives up its turn once in this many polls, for a time that doubles
 /// every `DOUBLING` polls up to `LONGEST`. A short burst then costs little time on the clock, and
@@ -19,20 +21,31 @@ const DOUBLING: u32 = 1024;
 const LONGEST: Duration = Duration::from_millis(100);
 
 /// The transport of a [`Simulation`](crate::Simulation). The seed decides which of its links move
-/// packets, and which move bytes that are cut at random places.
+/// packets, which move bytes that are cut at random places, and which ranks share windows.
 pub struct Sim {
     scheduler: Arc<Scheduler>,
+    windows: Arc<Windows>,
     rank: usize,
     rng: Rng,
     latency: Duration,
     /// Polls with no wait since this rank last sent, received or slept.
     idle_polls: u32,
+    /// Whether it has used a window since its last poll.
+    has_looked: AtomicBool,
 }
 
 impl Sim {
-    pub(super) fn new(scheduler: Arc<Scheduler>, rank: usize) -> Self {
+    pub(super) fn new(scheduler: Arc<Scheduler>, windows: Arc<Windows>, rank: usize) -> Self {
         let (rng, latency) = scheduler.temperament(rank);
-        Self { scheduler, rank, rng, latency, idle_polls: 0 }
+        Self {
+            scheduler,
+            windows,
+            rank,
+            rng,
+            latency,
+            idle_polls: 0,
+            has_looked: AtomicBool::new(false),
+        }
     }
 
     fn pause_for(&mut self, wait: Duration) -> Pause {
@@ -68,6 +81,13 @@ impl Transport for Sim {
     }
 
     fn poll(&mut self, inbox: &mut Inbox<'_>, wait: Duration) -> Result<()> {
+        // A window takes as long as the frames that it replaces would, so that a fault at a given time
+        // meets a program at about the same point either way.
+        if std::mem::take(self.has_looked.get_mut()) && !wait.is_zero() {
+            let hop = Duration::from_micros(1) + up_to(&mut self.rng, self.latency);
+            let hops = self.size().next_power_of_two().ilog2();
+            self.scheduler.compute(self.rank, wait.min(hop * hops));
+        }
         let pause = self.pause_for(wait);
         for (from, item) in self.scheduler.poll(self.rank, pause)? {
             self.idle_polls = 0;
@@ -92,6 +112,10 @@ impl Transport for Sim {
 
     fn host(&self) -> Option<u64> {
         self.scheduler.host(self.rank)
+    }
+
+    fn shared_window(&self, rank: usize) -> Option<&[AtomicU64]> {
+        self.windows.of(rank, self.rank).inspect(|_| self.has_looked.store(true, Relaxed))
     }
 
     fn now(&self) -> Instant {

@@ -1,13 +1,14 @@
 //! Transports with one flaw each, and what `check` says of them.
 
 use std::cell::Cell;
-use std::sync::mpsc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use spmd_core::transport::{Frame, Inbox};
 use spmd_core::{Result, Transport};
-use spmd_testkit::check;
+use spmd_testkit::{check, check_rank};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
@@ -25,6 +26,8 @@ enum Flaw {
     Panics,
     /// Only frames of a length that no bare case sends.
     CorruptsRarely,
+    /// Each rank has its own copy of every window.
+    CopiesWindows,
 }
 
 /// The frame of each rank that is mishandled.
@@ -38,6 +41,7 @@ struct Flawed {
     sent: usize,
     /// Frames that are kept back, with their destinations.
     held: Vec<(usize, Vec<u8>)>,
+    window: [AtomicU64; 1],
 }
 
 #[test]
@@ -99,6 +103,11 @@ fn sleeping_through_an_arrival_losing_the_last_frame_or_never_ending() {
 }
 
 #[test]
+fn a_window_that_is_not_shared() {
+    caught(Flaw::CopiesWindows, &["a_window_is_shared", "lacks what its owner has written"]);
+}
+
+#[test]
 fn panicking() {
     caught(Flaw::Panics, &["frames_arrive_as_sent", "panicked: unlucky"]);
 }
@@ -118,6 +127,61 @@ fn a_make_that_returns_the_wrong_transports() {
     assert!(too_many.unwrap_err().to_string().contains("at size 1, make returned 2 transports"));
 }
 
+#[test]
+fn with_one_rank_in_each_process_no_flaw_passes() {
+    assert_eq!(check_apart(Flaw::None, 4), [const { Ok(()) }; 4]);
+}
+
+#[test]
+fn with_one_rank_in_each_process_every_flaw_is_reported_by_all() {
+    let flaws = [
+        (Flaw::Drops, 2, "in place of frame 30"),
+        (Flaw::Duplicates, 2, "in place of frame 31"),
+        (Flaw::Reorders, 2, "in place of frame 30"),
+        (Flaw::CorruptsPayload, 2, "bytes that nobody sent"),
+        (Flaw::CorruptsHeader, 2, "a header that arrived changed"),
+        (Flaw::MisreportsSource, 3, "frames_arrive_as_sent"),
+        (Flaw::SleepsThrough, 2, "an_arrival_ends_the_sleep"),
+        (Flaw::LosesLastAtClose, 2, "close_loses_nothing"),
+        (Flaw::NeverEnds, 2, "a_dropped_transport_ends_its_links"),
+        (Flaw::NeverReturns, 1, "stuck in a call"),
+        (Flaw::Panics, 2, "panicked: unlucky"),
+        (Flaw::CorruptsRarely, 2, "for lack of ranks, left out these cases: "),
+    ];
+    thread::scope(|scope| {
+        for (flaw, size, words) in flaws {
+            scope.spawn(move || {
+                for report in check_apart(flaw, size).into_iter().map(Result::unwrap_err) {
+                    assert!(report.contains(words), "no {words:?} in {report}");
+                }
+            });
+        }
+    });
+}
+
+/// Runs `check_rank` on threads that share nothing but their transports, as processes would.
+fn check_apart(flaw: Flaw, size: usize) -> Vec<std::result::Result<(), String>> {
+    let (senders, supplies): (Vec<_>, Vec<_>) = (0..size).map(|_| mpsc::channel()).unzip();
+    let senders = &Mutex::new(senders);
+    let process = |supply: mpsc::Receiver<Flawed>| {
+        let make = || {
+            let senders = senders.lock().unwrap();
+            supply.try_recv().unwrap_or_else(|_| {
+                for (sender, end) in senders.iter().zip(connect(flaw, size)) {
+                    let _ = sender.send(end);
+                }
+                supply.recv().unwrap()
+            })
+        };
+        check_rank(make).map_err(|report| report.to_string())
+    };
+    thread::scope(|scope| {
+        let spawned =
+            Vec::from_iter(supplies.into_iter().map(|it| scope.spawn(move || process(it))));
+        spawned.into_iter().map(|process| process.join().unwrap()).collect()
+    })
+}
+
 fn caught(flaw: Flaw, says: &[&str]) -> String {
     let start = Instant::now();
     let report = check(|size| connect(flaw, size)).unwrap_err().to_string();
@@ -130,7 +194,7 @@ fn connect(flaw: Flaw, size: usize) -> Vec<Flawed> {
     let (peers, inboxes): (Vec<_>, Vec<_>) = (0..size).map(|_| mpsc::channel()).unzip();
     let end = |(rank, letters)| {
         let (peers, held) = (peers.clone(), Vec::new());
-        Flawed { flaw, rank, peers, letters, sent: 0, held }
+        Flawed { flaw, rank, peers, letters, sent: 0, held, window: Default::default() }
     };
     inboxes.into_iter().enumerate().map(end).collect()
 }
@@ -180,6 +244,10 @@ impl Transport for Flawed {
         }
         self.post(from, dest, bytes);
         self.release();
+    }
+
+    fn shared_window(&self, _: usize) -> Option<&[AtomicU64]> {
+        (self.flaw == Flaw::CopiesWindows).then_some(&self.window)
     }
 
     fn poll(&mut self, inbox: &mut Inbox<'_>, mut wait: Duration) -> Result<()> {

@@ -23,8 +23,13 @@ pub(crate) enum Launcher {
     /// `srun --mpi=pmi2`.
     SrunPmi,
     Srun,
-    /// Kubeflow and others that set PyTorch's variables without being torchrun.
+    /// Kubeflow, which sets torchrun's arguments in each pod, for a program that runs without it.
+    Kubeflow,
+    /// Those that set PyTorch's variables without being torchrun.
     PyTorch,
+    /// Flux, when it offers no PMI.
+    Flux,
+    Jsrun,
     /// A launcher that gives a rank in this variable, but no size and no way to find rank 0.
     RankOnly(&'static str),
 }
@@ -32,7 +37,7 @@ pub(crate) enum Launcher {
 use Launcher::*;
 
 /// The order of preference where the ancestors do not show which launcher is the innermost.
-const ORDER: [Launcher; 13] = [
+const ORDER: [Launcher; 16] = [
     SpmdRun,
     ByHand,
     Torchrun,
@@ -40,7 +45,10 @@ const ORDER: [Launcher; 13] = [
     Pmi,
     SrunPmi,
     Srun,
+    Kubeflow,
     PyTorch,
+    Flux,
+    Jsrun,
     RankOnly("PMI_RANK"),
     RankOnly("PMIX_RANK"),
     RankOnly("PALS_RANKID"),
@@ -48,7 +56,6 @@ const ORDER: [Launcher; 13] = [
     RankOnly("JSM_NAMESPACE_RANK"),
 ];
 
-const SLURM_DAEMON: &str = "slurmstepd";
 const HYDRA_DAEMON: &str = "hydra_pmi_proxy";
 
 impl Launcher {
@@ -56,6 +63,8 @@ impl Launcher {
     pub(super) fn candidates(env: &Env) -> Vec<Self> {
         let in_step = slurm::runs_in_every_task(env);
         let slurms_pmi = slurm::provides_pmi(env);
+        let has_all = |names: &[&str]| names.iter().all(|name| env.has(name));
+        let like_pytorch = has_all(&["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"]);
         let is_set = |launcher: &Self| match *launcher {
             SpmdRun => env.has("SPMD_RANK") && env.has("SPMD_INTERNAL_REPORTS"),
             ByHand => env.has("SPMD_RANK") && !env.has("SPMD_INTERNAL_REPORTS"),
@@ -68,10 +77,14 @@ impl Launcher {
             // Some sites' `srun` sets PMI's rank and size, but offers no socket.
             SrunPmi => in_step && slurms_pmi && env.has("PMI_FD"),
             Srun => in_step,
-            PyTorch => {
-                ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"].iter().all(|n| env.has(n))
+            // Where both are set, `WORLD_SIZE` counts the processes that torchrun would start.
+            Kubeflow => {
+                env.has("PET_NNODES")
                     && !launcher.started_one(env)
+                    && (has_all(&["PET_NODE_RANK", "PET_MASTER_ADDR"]) || !like_pytorch)
             }
+            PyTorch => like_pytorch && !launcher.started_one(env),
+            Flux | Jsrun => has_all(&[launcher.rank_variable(), launcher.size_variable()]),
             RankOnly("PMI_RANK") => env.has("PMI_RANK") && !env.has("PMI_SIZE"),
             RankOnly(variable) => env.has(variable),
         };
@@ -89,7 +102,7 @@ impl Launcher {
             // These two daemons are handed the environment for their tasks, so every variable looks
             // new below them. Only those that a wrapper can have set before its `exec` may be.
             let innermost = match ancestor.name.as_str() {
-                SLURM_DAEMON => {
+                slurm::DAEMON => {
                     return first_that(&|l| matches!(l, ByHand | SrunPmi | Srun | PyTorch));
                 }
                 HYDRA_DAEMON => first_that(&|l| l == Pmi || (l == ByHand && is_new(l))),
@@ -114,6 +127,9 @@ impl Launcher {
             OpenMpi => "OMPI_COMM_WORLD_RANK",
             Pmi | SrunPmi => "PMI_RANK",
             Srun => "SLURM_PROCID",
+            Kubeflow => "PET_NODE_RANK",
+            Flux => "FLUX_TASK_RANK",
+            Jsrun => "JSM_NAMESPACE_RANK",
             RankOnly(variable) => variable,
         }
     }
@@ -125,6 +141,9 @@ impl Launcher {
             OpenMpi => "OMPI_COMM_WORLD_SIZE",
             Pmi | SrunPmi => "PMI_SIZE",
             Srun => "SLURM_STEP_NUM_TASKS",
+            Kubeflow => "PET_NNODES",
+            Flux => "FLUX_JOB_SIZE",
+            Jsrun => "JSM_NAMESPACE_SIZE",
         }
     }
 
@@ -134,7 +153,8 @@ impl Launcher {
             Torchrun | PyTorch => Some("LOCAL_WORLD_SIZE"),
             OpenMpi => Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
             Pmi => Some("MPI_LOCALNRANKS"),
-            SpmdRun | ByHand | SrunPmi | Srun | RankOnly(_) => None,
+            Jsrun => Some("JSM_NAMESPACE_LOCAL_SIZE"),
+            SpmdRun | ByHand | SrunPmi | Srun | Kubeflow | Flux | RankOnly(_) => None,
         }
     }
 
@@ -145,6 +165,9 @@ impl Launcher {
             // Each of torchrun's agents counts restarts for itself, so the count cannot be used.
             Torchrun => &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
             PyTorch => &["MASTER_PORT"],
+            Kubeflow => &["PET_MASTER_PORT"],
+            Flux => &["FLUX_JOB_ID"],
+            Jsrun => &["LSB_JOBID", "PMIX_NAMESPACE"],
             // Open MPI 4 makes its namespace from only 16 bits, so add the address of `mpirun`.
             OpenMpi => &["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"],
             SrunPmi | Srun => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
@@ -168,11 +191,25 @@ impl Launcher {
             Torchrun => &["pt_elastic", "torchrun"],
             OpenMpi => &["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"],
             Pmi => &[HYDRA_DAEMON],
-            SrunPmi | Srun => &[SLURM_DAEMON],
-            SpmdRun | ByHand | PyTorch | RankOnly(_) => &[],
+            SrunPmi | Srun => &[slurm::DAEMON],
+            SpmdRun | ByHand | Kubeflow | PyTorch | Flux | Jsrun | RankOnly(_) => &[],
         };
         // Debian adds a suffix, as in `mpirun.openmpi`.
         names.contains(&process.name.trim_end_matches(".openmpi"))
+    }
+
+    /// Whether this launcher is Flux, or the PMI that Flux offers.
+    pub(crate) fn is_flux(self, env: &Env) -> bool {
+        let same = |ours, theirs| env.has(theirs) && env.text(ours) == env.text(theirs);
+        matches!(self, Flux | Pmi)
+            && !(self == Pmi && env.has("MPI_LOCALNRANKS"))
+            && same(self.rank_variable(), Flux.rank_variable())
+            && same(self.size_variable(), Flux.size_variable())
+    }
+
+    /// Whether this launcher may confine a process to some of its host's cores unasked.
+    pub(super) fn binds(self) -> bool {
+        !matches!(self, SpmdRun | ByHand | Torchrun | Kubeflow | PyTorch)
     }
 
     pub(super) fn started_one(self, env: &Env) -> bool {
@@ -195,6 +232,9 @@ impl fmt::Display for Launcher {
             OpenMpi => "Open MPI's mpirun",
             Pmi => "a PMI launcher",
             SrunPmi | Srun => "srun",
+            Kubeflow => "PET_NODE_RANK and PET_NNODES",
+            Flux => "Flux",
+            Jsrun => "jsrun",
             PyTorch => "RANK and WORLD_SIZE",
             RankOnly(variable) => variable,
         })

@@ -11,14 +11,14 @@ const MAX_NAMES_BYTES: usize = 1 << 16;
 
 // SAFETY: the loader and the linker give this section's name no meaning, and the section holds
 // only this byte, which is never written.
-#[cfg(all(target_os = "linux", feature = "tcp"))]
+#[cfg(all(target_os = "linux", any(feature = "mpi", feature = "tcp")))]
 #[allow(unsafe_code)]
 #[unsafe(link_section = ".spmd_rank")]
 static MARK: u8 = 1;
 
 /// Whether a process runs a program that calls `spmd::run` or `spmd::init`.
 pub(super) fn is_spmd_program(pid: u32) -> bool {
-    #[cfg(all(target_os = "linux", feature = "tcp"))]
+    #[cfg(all(target_os = "linux", any(feature = "mpi", feature = "tcp")))]
     std::hint::black_box(&MARK);
     let names = File::open(format!("/proc/{pid}/exe")).ok().and_then(section_names);
     names.is_some_and(|names| names.split(|&byte| byte == 0).any(|name| name == b".spmd_rank"))
@@ -45,7 +45,7 @@ fn section_names(mut file: File) -> Option<Vec<u8>> {
     read(word(&section, 8 + 2 * WORD)?, word(&section, 8 + 3 * WORD)?.min(MAX_NAMES_BYTES))
 }
 
-#[cfg(all(test, target_os = "linux", feature = "tcp"))]
+#[cfg(all(test, target_os = "linux", any(feature = "mpi", feature = "tcp")))]
 mod tests {
     use std::process::{Command, Stdio};
 

@@ -12,7 +12,7 @@ use spmd_core::{Error, ErrorKind, Result};
 
 use super::launcher::Launcher;
 use super::marker;
-use super::procfs::Process;
+use super::procfs::{self, Process};
 use super::variables::{Env, hash};
 
 /// The ancestor that is the rank which `env` describes, if there is one.
@@ -57,7 +57,8 @@ impl Claim {
     /// Fails if another process is using the rank, as when a script starts two programs at once.
     pub(crate) fn exclude_others(&mut self, rank: usize) -> Result<()> {
         let Some(key) = self.unique_key else { return Ok(()) };
-        match name::hold(&format!("spmd/{key:x}")) {
+        // Another user's process with the same variables must not keep this one out.
+        match name::hold(&format!("spmd/user {}/{key:x}", procfs::user().unwrap_or_default())) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                 let message = format!(
                     "rank {rank} is taken by another process on this host; run a rank's programs \
@@ -84,16 +85,23 @@ fn key(launcher: Launcher, env: &Env) -> u64 {
 mod name {
     use std::io;
     use std::os::linux::net::SocketAddrExt;
-    use std::os::unix::net::SocketAddr;
-    pub(super) use std::os::unix::net::UnixDatagram as Held;
+    use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+    use spmd_host::Withheld;
+
+    pub(super) struct Held {
+        _withheld: Withheld,
+        _socket: UnixDatagram,
+    }
 
     pub(super) fn hold(name: &str) -> io::Result<Held> {
-        Held::bind_addr(&SocketAddr::from_abstract_name(name)?)
+        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        Ok(Held { _withheld: Withheld::new(&socket), _socket: socket })
     }
 
     pub(super) fn is_held(name: &str) -> bool {
         SocketAddr::from_abstract_name(name)
-            .and_then(|at| Held::unbound()?.connect_addr(&at))
+            .and_then(|at| UnixDatagram::unbound()?.connect_addr(&at))
             .is_ok()
     }
 }

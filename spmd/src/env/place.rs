@@ -5,7 +5,11 @@ use spmd_core::Result;
 use super::launcher::Launcher;
 use super::nesting;
 use super::procfs::{self, Process};
+use super::slurm;
 use super::variables::{Env, invalid};
+
+/// Launchers that set one of these give a size too, so a rank without one is not known to be alone.
+const SHOWS_A_JOB: [&str; 2] = ["PMI_RANK", "JSM_NAMESPACE_RANK"];
 
 /// This process's place in a job of processes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +27,14 @@ pub(crate) fn locate(env: Env) -> Result<(Option<Place>, Env)> {
     locate_among(env, procfs::ancestors)
 }
 
+/// Whether this process has a launcher's variables only because a rank has started it.
+pub(crate) fn is_child_of_rank(env: &Env) -> bool {
+    let mut ancestors = procfs::ancestors();
+    slurm::name_hidden_daemon(&mut ancestors, env);
+    Launcher::choose(&Launcher::candidates(env), env, &ancestors)
+        .is_some_and(|launcher| nesting::rank_among(&ancestors, launcher, env).is_some())
+}
+
 fn locate_among(
     env: Env,
     ancestors: impl FnOnce() -> Vec<Process>,
@@ -37,7 +49,8 @@ fn locate_among(
         }
         return Ok((None, env));
     }
-    let ancestors = ancestors();
+    let mut ancestors = ancestors();
+    slurm::name_hidden_daemon(&mut ancestors, &env);
     let Some(launcher) = Launcher::choose(&candidates, &env, &ancestors) else {
         return Ok((None, without_outer_job(env, Launcher::ByHand, &ancestors)));
     };
@@ -63,12 +76,14 @@ fn locate_among(
 }
 
 /// Unsets `SPMD_SIZE` and `SPMD_ADDR` if they came with a rank of `outer`. A value that has been
-/// changed since that rank started is meant for this process, and stays.
+/// changed since that rank started is meant for this process, and stays. The same goes for the
+/// secret of `spmd run`, which an inner launcher may have sent over the network in the clear.
 fn without_outer_job(mut env: Env, outer: Launcher, ancestors: &[Process]) -> Env {
     if env.has(outer.rank_variable()) {
         let rank =
             ancestors.iter().take_while(|process| outer.same_rank(&env, &process.env)).last();
-        for name in ["SPMD_SIZE", "SPMD_ADDR"] {
+        let secret = env.has("SPMD_INTERNAL_REPORTS").then_some("SPMD_SECRET");
+        for name in ["SPMD_SIZE", "SPMD_ADDR"].into_iter().chain(secret) {
             if rank.is_none_or(|rank| rank.env.text(name) == env.text(name)) {
                 env = env.without(name);
             }
@@ -83,11 +98,12 @@ fn runs_alone(launcher: Launcher, env: &Env) -> Result<bool> {
     let asks_for_threads = has_size && !has_address;
     Ok(match launcher {
         Launcher::SpmdRun | Launcher::ByHand => false,
-        Launcher::PyTorch => asks_for_threads,
+        Launcher::PyTorch | Launcher::Kubeflow => asks_for_threads,
+        Launcher::Flux | Launcher::Jsrun => asks_for_threads || launcher.started_one(env),
         Launcher::RankOnly(_) if has_size => asks_for_threads,
         Launcher::RankOnly(variable) => match env.number(variable)? {
             // The job may have this one process. If it has more, they fail it.
-            Some(0) if variable != "PMI_RANK" => true,
+            Some(0) if !SHOWS_A_JOB.iter().any(|name| env.has(name)) => true,
             rank => {
                 return Err(invalid(format_args!(
                     "{variable} makes this process rank {}, but its launcher does not say how many \
@@ -105,6 +121,12 @@ fn rank_and_size(launcher: Launcher, env: &Env) -> Result<(usize, usize)> {
     let (rank_name, size_name) = (launcher.rank_variable(), launcher.size_variable());
     if launcher == Launcher::Pmi && !env.has(rank_name) {
         return Err(invalid("PMI_PORT is set, but not PMI_RANK; start mpiexec without -pmi-port"));
+    }
+    if launcher == Launcher::Kubeflow && !env.has(rank_name) {
+        return Err(invalid(
+            "PET_NNODES asks for several nodes, but PET_NODE_RANK is not set; start the program \
+             through `torchrun --no-python`, or set SPMD_SIZE alone to run on threads",
+        ));
     }
     let missing = |name| invalid(format_args!("{name} is not set, though {launcher} needs it"));
     let rank = env.number(rank_name)?.ok_or_else(|| missing(rank_name))?;
@@ -132,11 +154,13 @@ mod tests {
     use super::*;
 
     const STEP: &str = "SLURM_PROCID=0;SLURM_NTASKS=9;SLURM_STEP_NUM_TASKS=4";
-    const SPMD_RUN: &str = "SPMD_RANK=1;SPMD_SIZE=2;SPMD_ADDR=n:1;SPMD_INTERNAL_REPORTS=1 x";
+    const SPMD_RUN: &str =
+        "SPMD_RANK=1;SPMD_SIZE=2;SPMD_ADDR=n:1;SPMD_INTERNAL_REPORTS=1 x;SPMD_SECRET=s";
     const BY_HAND: &str = "SPMD_RANK=1;SPMD_SIZE=2;SPMD_ADDR=n:1";
     const HYDRA: &str = "PMI_RANK=1;PMI_SIZE=5;PMI_FD=6;MPI_LOCALNRANKS=5";
     const OPEN_MPI: &str = "OMPI_COMM_WORLD_RANK=2;OMPI_COMM_WORLD_SIZE=6;PMIX_RANK=2";
     const PYTORCH: &str = "RANK=3;WORLD_SIZE=7;MASTER_ADDR=n;MASTER_PORT=1";
+    const KUBEFLOW: &str = "PET_NODE_RANK=3;PET_NNODES=4;PET_MASTER_ADDR=n;PET_MASTER_PORT=1";
 
     fn place(table: &str) -> Option<(Launcher, usize, usize)> {
         Place::of(&Env::of(table)).unwrap().map(|p| (p.launcher, p.rank, p.size))
@@ -162,7 +186,10 @@ mod tests {
     fn without_ancestors_one_launcher_gives_both_rank_and_size_in_a_fixed_order() {
         let layers = [
             ("PMIX_RANK=7", (RankOnly("PMIX_RANK"), 7, 8)),
+            ("JSM_NAMESPACE_RANK=1;JSM_NAMESPACE_SIZE=2", (Jsrun, 1, 2)),
+            ("FLUX_TASK_RANK=2;FLUX_JOB_SIZE=3", (Flux, 2, 3)),
             (PYTORCH, (PyTorch, 3, 7)),
+            (KUBEFLOW, (Kubeflow, 3, 4)),
             (STEP, (Srun, 0, 4)),
             ("PMI_RANK=0;PMI_SIZE=4;PMI_FD=9", (SrunPmi, 0, 4)),
             (HYDRA, (Pmi, 1, 5)),
@@ -191,10 +218,12 @@ mod tests {
             for (inner, expected) in launchers.into_iter().filter(|&(inner, _)| inner != outer) {
                 let (launcher, env) = below(&[outer, ("sh", ""), inner, ("sh", "")]);
                 assert_eq!(launcher, Some(expected), "{inner:?} in {outer:?}");
-                assert_eq!(env.has("SPMD_ADDR") || env.has("SPMD_SIZE"), expected == SpmdRun);
+                let inherited = ["SPMD_ADDR", "SPMD_SIZE", "SPMD_SECRET"].map(|name| env.has(name));
+                assert_eq!(inherited, [expected == SpmdRun; 3]);
             }
         }
         assert_eq!(below(&[("slurmstepd", STEP), ("python", PYTORCH)]).0, Some(PyTorch));
+        assert_eq!(below(&[("runc", KUBEFLOW), ("pt_elastic", torchrun)]).0, Some(Torchrun));
     }
 
     #[test]
@@ -233,6 +262,9 @@ mod tests {
             "SPMD_ADDR=n:1",
             "RANK=1;WORLD_SIZE=4",
             "PMIX_RANK=0",
+            "PMIX_RANK=0;JSM_NAMESPACE_RANK=0;JSM_NAMESPACE_SIZE=1",
+            "PET_NNODES=1;PET_NODE_RANK=0",
+            &format!("{KUBEFLOW};SPMD_SIZE=4"),
             "PMIX_RANK=1;SPMD_SIZE=4",
             &format!("{PYTORCH};SPMD_SIZE=4"),
             &format!("{PYTORCH};RANK=0;WORLD_SIZE=1"),
@@ -274,6 +306,9 @@ mod tests {
             ("PMI_RANK=x;PMI_SIZE=2", "PMI_RANK is \"x\""),
             ("PMI_PORT=n:1;PMI_ID=0", "without -pmi-port"),
             ("PMI_RANK=0", "give every rank SPMD_SIZE, and SPMD_ADDR"),
+            ("PMIX_RANK=0;JSM_NAMESPACE_RANK=0", "give every rank SPMD_SIZE, and SPMD_ADDR"),
+            ("PET_NNODES=2;PET_RDZV_ENDPOINT=n:1", "PET_NODE_RANK is not set"),
+            ("PET_NNODES=1:4;PET_NODE_RANK=0", "PET_NNODES is \"1:4\""),
             ("PALS_RANKID=2", "PALS_RANKID makes this process rank 2"),
             ("FLUX_TASK_RANK=1;SPMD_ADDR=n:1", "give every rank SPMD_SIZE"),
         ];

@@ -48,6 +48,12 @@ pub(crate) fn threads(pid: u32) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
+/// The real id of this process's user.
+pub(super) fn user() -> Option<u32> {
+    let status = read(std::process::id(), "status")?;
+    status.split_once("\nUid:")?.1.split_whitespace().next()?.parse().ok()
+}
+
 pub(crate) fn current_thread() -> Option<u32> {
     fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()
 }
@@ -60,6 +66,10 @@ pub(crate) fn main_thread_is_parked() -> bool {
 /// The program and its arguments.
 pub(super) fn command_line(pid: u32) -> Option<Vec<String>> {
     Some(read(pid, "cmdline")?.split_terminator('\0').map(str::to_owned).collect())
+}
+
+pub(super) fn control_groups(pid: u32) -> Option<String> {
+    read(pid, "cgroup")
 }
 
 /// The file that is a process's standard input.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use spmd_core::{Options, Result};
 
-use super::secret;
+use super::interface::Interface;
 use super::values::{self, Address, Topology};
-use super::variables::Env;
+use super::variables::{Env, invalid};
 
 /// The user's settings. All are checked whatever the backend, so a mistake shows before the program
 /// reaches a cluster.
@@ -17,7 +17,8 @@ use super::variables::Env;
 pub(crate) struct Settings {
     pub(crate) size: Option<usize>,
     pub(crate) address: Option<Address>,
-    pub(crate) secret: Option<Vec<u8>>,
+    pub(crate) interface: Option<Interface>,
+    pub(crate) secret: Option<Secret>,
     pub(crate) allow_unauthenticated: bool,
     /// In this field and the next two, `Some(None)` means `off`.
     pub(crate) timeout: Option<Option<Duration>>,
@@ -26,19 +27,27 @@ pub(crate) struct Settings {
     strict: Option<bool>,
     pub(crate) topology: Option<Topology>,
     pub(crate) shared_memory: bool,
-    pub(crate) tls: bool,
+    /// `None` means `auto`.
+    pub(crate) tls: Option<bool>,
     profile: Option<bool>,
     trace: Option<PathBuf>,
 }
 
+#[derive(Clone)]
+pub(crate) enum Secret {
+    Given(Vec<u8>),
+    /// The backend reads it, and only once, since it may be a pipe.
+    File(PathBuf),
+}
+
 impl Settings {
     pub(crate) fn read(env: &Env) -> Result<Self> {
-        let secret = secret::read(env)?;
         Ok(Self {
-            tls: read_tls(env, secret.as_deref())?,
+            tls: env.parse("SPMD_TLS", values::switch_or_auto)?.flatten(),
             size: env.count("SPMD_SIZE")?,
             address: env.parse("SPMD_ADDR", values::address)?,
-            secret,
+            interface: env.parse("SPMD_INTERFACE", Interface::parse)?,
+            secret: read_secret(env)?,
             allow_unauthenticated: env.parse("SPMD_ALLOW_UNAUTHENTICATED", values::switch)?
                 == Some(true),
             timeout: env.parse("SPMD_TIMEOUT", values::duration)?,
@@ -50,6 +59,11 @@ impl Settings {
             profile: env.parse("SPMD_PROFILE", values::switch)?,
             trace: env.path("SPMD_TRACE"),
         })
+    }
+
+    /// `SPMD_MPI` is read before the rest, since it decides which variables are meant for this process.
+    pub(crate) fn wants_mpi(env: &Env) -> Result<Option<bool>> {
+        env.parse("SPMD_MPI", values::switch_or_library)
     }
 
     /// Overrides the program's options with these settings, and checks the result.
@@ -73,17 +87,19 @@ impl Settings {
     }
 }
 
-/// `spmd-tcp` makes the same checks, but a world of threads would never get there.
-fn read_tls(env: &Env, secret: Option<&[u8]>) -> Result<bool> {
-    let lack = match env.parse("SPMD_TLS", values::switch)? {
-        None | Some(false) => return Ok(false),
-        _ if !cfg!(feature = "tls") => "this program was built without spmd's feature \"tls\"",
-        _ if secret.is_none_or(|secret| secret.len() < 16) => {
-            "that takes a secret of at least 16 bytes in SPMD_SECRET or SPMD_SECRET_FILE"
+fn read_secret(env: &Env) -> Result<Option<Secret>> {
+    match (env.raw("SPMD_SECRET"), env.path("SPMD_SECRET_FILE")) {
+        (Some(_), Some(_)) => {
+            Err(invalid("SPMD_SECRET and SPMD_SECRET_FILE are both set; unset one of them"))
         }
-        _ => return Ok(true),
-    };
-    Err(super::invalid(format!("SPMD_TLS is on, but {lack}")))
+        (secret, None) => Ok(secret.map(|secret| Secret::Given(secret.into_encoded_bytes()))),
+        (None, Some(path)) => match path.metadata() {
+            Ok(_) => Ok(Some(Secret::File(path))),
+            Err(why) => Err(invalid(format_args!(
+                "SPMD_SECRET_FILE is {path:?}, which gives no secret: {why}"
+            ))),
+        },
+    }
 }
 
 #[cfg(test)]
@@ -115,9 +131,9 @@ mod tests {
                 "SIZE ADDR SECRET_FILE ALLOW_UNAUTHENTICATED TIMEOUT LIVENESS TOPOLOGY SHM TLS";
             let table: String = names.split(' ').map(|n| format!("SPMD_{n}={blank};")).collect();
             let s = read(&format!("{table}SPMD_SECRET="));
-            assert_eq!((s.size, s.address, s.secret), (None, None, None));
+            assert_eq!((s.size, s.address, s.tls), (None, None, None));
             assert_eq!((s.timeout, s.liveness, s.topology), (None, None, None));
-            assert!(!s.allow_unauthenticated && s.shared_memory && !s.tls);
+            assert!(!s.allow_unauthenticated && s.shared_memory && s.secret.is_none());
         }
     }
 
@@ -214,17 +230,36 @@ mod tests {
 
     #[test]
     fn tls() {
-        let outcome =
-            |secret| Settings::read(&Env::of(&format!("SPMD_TLS= On;SPMD_SECRET={secret}")));
-        let lack = if cfg!(feature = "tls") { "16 bytes" } else { "feature \"tls\"" };
-        for secret in ["", "fifteen bytes.."] {
-            assert!(outcome(secret).is_err_and(|error| error.to_string().contains(lack)));
+        for (typed, tls) in [(" On", Some(true)), ("off", Some(false)), ("AUTO ", None)] {
+            assert_eq!(read(&format!("SPMD_TLS={typed}")).tls, tls, "{typed}");
         }
-        assert_eq!(
-            outcome("sixteen bytes...").is_ok_and(|settings| settings.tls),
-            cfg!(feature = "tls")
-        );
-        assert!(!read("SPMD_TLS=off").tls);
-        assert_refused("SPMD_TLS", &["1.3", "auto"]);
+        assert_refused("SPMD_TLS", &["1.3", "always"]);
+    }
+
+    #[test]
+    fn mpi() {
+        let wants = |typed| Settings::wants_mpi(&Env::of(&format!("SPMD_MPI={typed}")));
+        for typed in [" On ", "1", "/opt/MPI/lib/libmpi.so", "libmpi.so.40", "lib/mpi"] {
+            assert_eq!(wants(typed).unwrap(), Some(true), "{typed}");
+        }
+        assert_eq!((wants("OFF").unwrap(), wants(" ").unwrap()), (Some(false), None));
+        for typed in ["mpich", "auto", "2"] {
+            assert!(wants(typed).unwrap_err().to_string().contains("path of an MPI library"));
+        }
+    }
+
+    #[test]
+    fn secret() {
+        let secret = read("SPMD_SECRET= Key ").secret;
+        assert!(matches!(secret, Some(Secret::Given(bytes)) if bytes == b" Key "));
+        let cases = [
+            ("SPMD_SECRET_FILE=absent/key", "absent/key"),
+            ("SPMD_SECRET_FILE=.;SPMD_SECRET=hush", "both set"),
+        ];
+        for (table, words) in cases {
+            let text = Settings::read(&Env::of(table)).err().unwrap().to_string();
+            assert!(text.contains("SPMD_SECRET_FILE") && text.contains(words), "{text}");
+            assert!(!text.contains("hush"));
+        }
     }
 }

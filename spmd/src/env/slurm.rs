@@ -5,8 +5,11 @@
 
 use std::time::Duration;
 
-use super::procfs;
+use super::procfs::{self, Process};
 use super::variables::Env;
+
+/// The name of the process that starts tasks and batch scripts.
+pub(super) const DAEMON: &str = "slurmstepd";
 
 /// How long the tasks that get no terminal under `srun --pty` may take to find their input empty
 /// and exit.
@@ -21,12 +24,19 @@ pub(super) fn runs_in_every_task(env: &Env) -> bool {
     if env.text("SLURM_PROCID").is_some_and(|rank| rank != "0") {
         return true;
     }
-    let task = env.text("SLURM_TASK_PID").and_then(|pid| pid.parse().ok());
+    let task = task(env);
     // A script that was submitted from a step has that step's variables.
-    let title = task.and_then(procfs::parent).and_then(procfs::command_line);
-    let in_batch_script = title.is_some_and(|title| title.concat().contains(".batch]"));
+    let in_batch_script = task.is_some_and(|task| is_batch_script(task, env));
     let typed = || env.has("SLURM_PTY_PORT") && task.is_none_or(|task| was_typed(task, env));
     !in_batch_script && !typed()
+}
+
+/// Where `/proc` hides other users' processes, the daemon is known only as the task's parent.
+pub(super) fn name_hidden_daemon(ancestors: &mut [Process], env: &Env) {
+    let daemon = task(env).and_then(procfs::parent);
+    for process in ancestors.iter_mut().filter(|it| Some(it.pid) == daemon && it.name.is_empty()) {
+        process.name = DAEMON.into();
+    }
 }
 
 /// Whether PMI's variables come from this step's `srun --mpi=pmi2`, and not from another launcher.
@@ -45,6 +55,26 @@ pub(super) fn provides_pmi(env: &Env) -> bool {
 /// The ranks of the step that are on this node.
 pub(crate) fn local_ranks(env: &Env) -> Option<Vec<usize>> {
     env.text("SLURM_GTIDS")?.split(',').map(|rank| rank.parse().ok()).collect()
+}
+
+fn task(env: &Env) -> Option<u32> {
+    env.text("SLURM_TASK_PID")?.parse().ok()
+}
+
+/// The daemon's title tells. Where that is hidden, the task has to show it.
+fn is_batch_script(task: u32, env: &Env) -> bool {
+    if let Some(title) = procfs::parent(task).and_then(procfs::command_line) {
+        return title.concat().contains(".batch]");
+    }
+    // A batch script is the only task of its node, whatever the step that it came from had.
+    if local_ranks(env).is_none_or(|ranks| ranks != [0]) {
+        return false;
+    }
+    let is_one = |count: &str| count == "1" || count.starts_with("1(");
+    let words = procfs::command_line(task).unwrap_or_default();
+    env.text("SLURM_STEP_TASKS_PER_NODE").is_some_and(|counts| !counts.split(',').any(is_one))
+        || words.iter().take(3).any(|word| word.ends_with("/slurm_script"))
+        || procfs::control_groups(task).is_some_and(|groups| groups.contains("/step_batch"))
 }
 
 /// Whether this program was typed into the shell or debugger that `srun --pty` started as task 0.

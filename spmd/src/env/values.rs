@@ -53,6 +53,19 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
     }
 }
 
+/// `None` for `auto`.
+pub(super) fn switch_or_auto(text: &str) -> Parsed<Option<bool>> {
+    if text == "auto" { Ok(None) } else { switch(text).map(Some).map_err(|_| "auto, on or off") }
+}
+
+/// Whether to use MPI. A file's name says yes, and the backend reads it.
+pub(super) fn switch_or_library(text: &str) -> Parsed<bool> {
+    match text.contains(['/', '.']) {
+        true => Ok(true),
+        false => switch(text).map_err(|_| "on, off, or the path of an MPI library"),
+    }
+}
+
 pub(super) fn topology(text: &str) -> Parsed<Topology> {
     match text {
         "auto" => Ok(Topology::Auto),

@@ -1,17 +1,21 @@
 //! Runs a program on whichever backend its environment calls for.
 
 mod any;
+#[cfg(any(feature = "mpi", feature = "tcp"))]
+#[cfg_attr(not(feature = "tcp"), allow(dead_code))]
+mod calls;
+mod mpi;
 #[cfg(feature = "tcp")]
 mod process;
 mod solo;
 
 use std::panic::Location;
 
-use spmd_core::{BoxError, LaunchError, Options, Result, World, launch};
+use spmd_core::{BoxError, LaunchError, Options, Result, Transport, World, launch};
 
 pub use any::AnyTransport;
 
-use crate::env::{Env, Place, Settings, invalid, locate};
+use crate::env::{Env, Place, Settings, invalid, locate, warn_if_crowded};
 
 /// Runs `body` once for each of this process's ranks, on the backend that the environment calls for.
 ///
@@ -36,8 +40,8 @@ use crate::env::{Env, Place, Settings, invalid, locate};
 /// | `SPMD_SIZE` | The number of ranks. Alone: that many threads. |
 /// | `SPMD_RANK` | With `SPMD_SIZE` and `SPMD_ADDR`: this process is that rank. |
 /// | `SPMD_ADDR` | Rank 0's `host:port`. It overrides what a launcher says. |
-/// | `SPMD_SECRET`, `SPMD_SECRET_FILE` | What every connection must prove that it knows. Ranks on several hosts need one. |
-/// | `SPMD_ALLOW_UNAUTHENTICATED` | `1` lets ranks on several hosts do without a secret. |
+/// | `SPMD_SECRET`, `SPMD_SECRET_FILE` | What every connection must prove that it knows. The default is the user's own, in `~/.config/spmd/secret`. |
+/// | `SPMD_ALLOW_UNAUTHENTICATED` | `1` uses no secret, so that anyone may join. |
 /// | `SPMD_TIMEOUT` | The longest wait with no progress: `90` (seconds), `90s`, `10m` or `off`. |
 /// | `SPMD_LIVENESS` | How long a process may give no sign of life, in the same forms. |
 /// | `SPMD_WARN_AFTER` | How long a call may make no progress before it warns, in the same forms. |
@@ -45,8 +49,10 @@ use crate::env::{Env, Place, Settings, invalid, locate};
 /// | `SPMD_PROFILE` | `on` or `off`, for [`Options::print_profile`]. |
 /// | `SPMD_TRACE` | A `.json` or `.svg` file, for [`Options::trace`]. |
 /// | `SPMD_TOPOLOGY` | `auto`, `star` or `mesh`. |
+/// | `SPMD_INTERFACE` | An interface or a network, such as `ib0` or `10.1.0.0/16`, for the links between hosts. |
 /// | `SPMD_SHM` | `off` keeps the processes of one host to TCP. |
-/// | `SPMD_TLS` | `on` encrypts every TCP connection. It needs the feature `tls` and a secret of 16 bytes or more. |
+/// | `SPMD_MPI` | `on`, or the path of a library: the ranks talk through MPI, and need no address or secret. |
+/// | `SPMD_TLS` | `auto` encrypts every connection but those on loopback, `on` those too, and `off` none. |
 ///
 /// Empty means unset. Letter case and surrounding spaces matter only in the secret, and
 /// letter case in the names of files. How the job
@@ -102,9 +108,16 @@ pub fn run_collect<R: Send>(
     body: impl Fn(&mut World<AnyTransport>) -> Result<R, BoxError> + Sync,
 ) -> Result<Vec<(usize, R)>, LaunchError> {
     let refused = |error| LaunchError::new(0, error);
+    if let Some(transport) =
+        mpi::connect_if_chosen(&mut options, Location::caller()).map_err(refused)?
+    {
+        let rank = transport.rank();
+        return Ok((rank..).zip(launch(vec![transport], options, body)?).collect());
+    }
     let (place, env) = locate(Env::of_process()).map_err(refused)?;
     let Some(place) = place else {
         let transports = size_alone(&env, &mut options).and_then(threads).map_err(refused)?;
+        warn_if_crowded(transports.len(), &env);
         return Ok(launch(transports, options, body)?.into_iter().enumerate().collect());
     };
     let results = run_as_rank(place, env, options, Location::caller(), body)?;
@@ -123,7 +136,7 @@ pub fn run_collect<R: Send>(
 ///     world: World<AnyTransport>,
 /// }
 ///
-/// let mut solver = Solver { world: spmd::init(Options::default())? };
+/// let solver = Solver { world: spmd::init(Options::default())? };
 /// let ranks = solver.world.all_reduce_scalar(1_u64, Sum)?;
 /// assert_eq!(ranks, solver.world.size() as u64);
 /// solver.world.close()?;
@@ -141,6 +154,9 @@ pub fn run_collect<R: Send>(
 #[doc(alias = "MPI_Init", alias = "init_process_group")]
 #[track_caller]
 pub fn init(mut options: Options) -> Result<World<AnyTransport>> {
+    if let Some(transport) = mpi::connect_if_chosen(&mut options, Location::caller())? {
+        return World::new(transport, options);
+    }
     let (place, env) = locate(Env::of_process())?;
     if let Some(place) = place {
         return init_as_rank(place, env, options, Location::caller());
@@ -155,9 +171,61 @@ pub fn init(mut options: Options) -> Result<World<AnyTransport>> {
     World::new(AnyTransport::solo(), options)
 }
 
+/// Waits for new processes to take the places of the ranks that are gone, and then makes `world`
+/// whole again, with its old ranks and size. Every rank that remains calls it, after a call has
+/// failed with [`Lost`](crate::ErrorKind::Lost), [`Failed`](crate::ErrorKind::Failed) or
+/// [`Left`](crate::ErrorKind::Left).
+///
+/// A new process just calls [`run`] or [`init`]. `spmd run --respawn N` starts one, and so may
+/// Kubernetes or a script. Any rank may be replaced, also several, and also during this call.
+///
+/// ```
+/// use spmd::ErrorKind::{Failed, Lost};
+///
+/// # fn solve(world: &spmd::World<spmd::AnyTransport>) -> spmd::Result<()> { world.barrier() }
+/// spmd::run(|world| loop {
+///     match solve(world) {
+///         Err(error) if matches!(error.kind(), Lost | Failed) => spmd::rejoin(world)?,
+///         result => return Ok(result?),
+///     }
+/// })?;
+/// # Ok::<(), spmd::LaunchError>(())
+/// ```
+///
+/// Messages that were under way, requests, groups and the rank's other handles are void. Survivors
+/// and new processes must then make the same calls, so `solve` begins by agreeing on where to go on.
+/// Only the environment can make a new world, so this call takes no other transport. `solve` may be
+/// generic.
+///
+/// # Errors
+///
+/// [`Timeout`](crate::ErrorKind::Timeout) names a rank that has not come in time. A process that the
+/// others have given up gets `Lost` or [`Rejected`](crate::ErrorKind::Rejected), and should exit.
+/// The world stays failed after these.
+///
+/// It is [`InvalidArgument`](crate::ErrorKind::InvalidArgument), and changes nothing, on a sound
+/// world, after another kind of failure, on any handle but the first, and where the ranks are not
+/// processes that meet over TCP. So it is in a process that has finished an earlier world, since a
+/// new process would start with that one.
+#[doc(alias = "respawn")]
+#[track_caller]
+#[cfg_attr(not(feature = "tcp"), allow(unused_variables))]
+pub fn rejoin(world: &mut World<AnyTransport>) -> Result<()> {
+    #[cfg(feature = "tcp")]
+    if let Some(seat) = process::Seat::current() {
+        return seat.rejoin(world);
+    }
+    Err(invalid(format_args!(
+        "rejoin at {}: only a rank that is a process of its own can be replaced; start the program \
+         with `spmd run --respawn N`",
+        Location::caller()
+    )))
+}
+
 type Site = &'static Location<'static>;
 
 #[cfg(feature = "tcp")]
+#[track_caller]
 fn run_as_rank<R: Send>(
     place: Place,
     env: Env,
@@ -166,13 +234,18 @@ fn run_as_rank<R: Send>(
     body: impl Fn(&mut World<AnyTransport>) -> Result<R, BoxError> + Sync,
 ) -> Result<Vec<R>, LaunchError> {
     let rank = process::Rank::new(place, env);
-    let (transport, reservation) =
+    let (transport, seat) =
         rank.join(&mut options, site).map_err(|error| LaunchError::new(place.rank, error))?;
+    // The seat must be given up when the world ends, even if the body has ended it early.
+    let held = std::sync::Arc::downgrade(&seat);
+    let has_started = std::sync::OnceLock::new();
     let watched = |world: &mut World<AnyTransport>| {
-        rank.watch(world);
+        let _ = has_started.set(());
+        held.upgrade().expect("the world holds its seat").watch(world);
         body(world)
     };
-    launch(vec![AnyTransport::process(transport, reservation)], options, watched)
+    launch(vec![AnyTransport::process(transport, seat)], options, watched)
+        .map_err(|error| if has_started.get().is_some() { error } else { rank.unstarted(error) })
         .inspect_err(|error| rank.blame(error))
 }
 
@@ -184,9 +257,10 @@ fn init_as_rank(
     site: Site,
 ) -> Result<World<AnyTransport>> {
     let rank = process::Rank::new(place, env);
-    let (transport, reservation) = rank.join(&mut options, site)?;
-    let mut world = World::new(AnyTransport::process(transport, reservation), options)?;
-    rank.watch(&mut world);
+    let (transport, seat) = rank.join(&mut options, site)?;
+    let world = World::new(AnyTransport::process(transport, seat.clone()), options)
+        .inspect_err(|error| rank.failed(error))?;
+    seat.watch(&world);
     Ok(world)
 }
 
@@ -210,7 +284,8 @@ fn init_as_rank(place: Place, _: Env, _: Options, _: Site) -> Result<World<AnyTr
 fn needs_tcp(Place { launcher, rank, size, .. }: Place) -> spmd_core::Error {
     invalid(format_args!(
         "this process is rank {rank} of {size}, according to {launcher}, but it was built without \
-         spmd's feature \"tcp\"; turn that on, or start the program alone"
+         spmd's feature \"tcp\"; turn that on, or start the program alone{}",
+        if cfg!(feature = "mpi") { ", or set SPMD_MPI=on" } else { "" }
     ))
 }
 

@@ -1,4 +1,4 @@
-//! Ignored signals, for which neither std nor rustix has a safe call.
+//! Ignored signals and the process group, for which neither std nor rustix has a safe call.
 #![allow(unsafe_code)]
 
 use std::{mem, ptr};
@@ -16,4 +16,12 @@ pub(super) fn is_ignored(signal: libc::c_int) -> bool {
 pub(super) fn ignore(signal: libc::c_int) {
     // SAFETY: this installs no handler, so no code of ours can come to run in a signal's context.
     unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+/// Whether this process's parent leads its group. Either may be outside its pid namespace, and then
+/// has the id 0, at which rustix panics.
+pub(super) fn parent_leads_group() -> bool {
+    // SAFETY: these calls take no arguments, and cannot fail.
+    let (parent, leader) = unsafe { (libc::getppid(), libc::getpgrp()) };
+    parent != 0 && parent == leader
 }

@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::signal::Signal;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Exit {
     Code(i32),
-    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has signals"))]
     Signal(Signal),
+    /// The connection to its host has ended, so nobody saw it exit.
+    Unseen,
 }
 
 impl Exit {
@@ -22,6 +25,7 @@ impl Exit {
             // Windows has codes of 32 bits, and cutting one short could make it 0.
             Self::Code(code) => u8::try_from(code).unwrap_or(1),
             Self::Signal(signal) => signal.exit_code(),
+            Self::Unseen => 1,
         }
     }
 }
@@ -31,6 +35,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Signal(signal) => write!(f, "was killed by {signal}"),
+            Self::Unseen => f.write_str("was lost with its host"),
         }
     }
 }

@@ -21,7 +21,8 @@ pub(super) use windows::*;
 #[cfg(unix)]
 pub(super) use {
     pipes::{
-        Cutoff, Input, Pipe, Source, allow_descriptors, streams_are_one_file, wait_for_datagram,
+        Cutoff, Pipe, Source, allow_descriptors, input_needs_relay, read_input,
+        streams_are_one_file, unbuffered_stdout, wait_for_datagram,
     },
-    processes::{Ranks, Signals, wait},
+    processes::{Group, catch_signals, create_program, host_name, platform, wait},
 };

@@ -2,10 +2,24 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Signal {}
 
 impl Signal {
+    pub(crate) fn asks_to_end(self) -> bool {
+        match self {}
+    }
+
+    pub(crate) fn asks_to_suspend(self) -> bool {
+        match self {}
+    }
+
+    pub(crate) fn suspend(self) {
+        match self {}
+    }
+
     pub(crate) fn exit_code(self) -> u8 {
         match self {}
     }

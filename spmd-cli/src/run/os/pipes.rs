@@ -1,21 +1,18 @@
 //! The ranks' standard streams on Unix.
 
-use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
+use std::fs::File;
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read};
 use std::net::UdpSocket;
 use std::os::fd::AsFd;
-use std::process::{ChildStdin, Stdio};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::fstat;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::termios::tcgetpgrp;
-
-use super::thread::background;
 
 pub(crate) trait Pipe: Read + AsFd + Send + 'static {}
 
@@ -76,54 +73,30 @@ impl<P: Pipe> Read for Source<P> {
     }
 }
 
-/// Rank 0's standard input, which is the launcher's own unless that is a terminal. The ranks are not
-/// in a terminal's foreground group and may not read it, so a thread then relays it through a pipe.
-#[derive(Default)]
-pub(crate) struct Input(Arc<Mutex<Relay>>);
-
-#[derive(Default)]
-struct Relay {
-    /// The pipe to the latest rank 0.
-    rank_0: Option<Arc<ChildStdin>>,
-    has_thread: bool,
+/// Whether rank 0 cannot simply inherit the launcher's input. The ranks are not in a terminal's
+/// foreground group, and so may not read it.
+pub(crate) fn input_needs_relay() -> bool {
+    io::stdin().is_terminal()
 }
 
-impl Input {
-    pub(crate) fn for_rank_0(&self) -> Stdio {
-        if io::stdin().is_terminal() { Stdio::piped() } else { Stdio::inherit() }
-    }
-
-    /// Sends what is typed from now on to this pipe. After a restart, the same thread carries on,
-    /// since a second reader of the terminal would lose lines to the first.
-    pub(crate) fn relay_to(&self, rank_0: ChildStdin) -> io::Result<()> {
-        let mut state = self.0.lock();
-        state.rank_0 = Some(Arc::new(rank_0));
-        if std::mem::replace(&mut state.has_thread, true) {
-            return Ok(());
-        }
-        let relay = self.0.clone();
-        background(move || relay_terminal(&relay))
-    }
-}
-
-fn relay_terminal(relay: &Mutex<Relay>) {
-    let terminal = io::stdin();
-    let mut line = [0; 4096];
+/// Reads the launcher's standard input. Returns 0 at its end, and if it cannot be read.
+pub(crate) fn read_input(buffer: &mut [u8]) -> usize {
+    let input = io::stdin();
     loop {
-        match retry_on_intr(|| rustix::io::read(&terminal, &mut line)) {
-            Ok(length @ 1..) => {
-                let rank_0 = relay.lock().rank_0.clone();
-                // A rank 0 that has closed its input or exited has no use for the line.
-                let _ = rank_0.map(|pipe| (&*pipe).write_all(&line[..length]));
-            }
+        match retry_on_intr(|| rustix::io::read(&input, &mut *buffer)) {
             // The launcher is in the background, and nothing tells it when that changes.
-            Err(Errno::IO) if tcgetpgrp(&terminal).is_ok() => {
+            Err(Errno::IO) if tcgetpgrp(&input).is_ok() => {
                 thread::sleep(Duration::from_millis(100));
             }
-            // Closing the pipe passes the end of the input on.
-            _ => return *relay.lock() = Relay::default(),
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&input, PollFlags::IN)], None)),
+            result => return result.unwrap_or(0),
         }
     }
+}
+
+/// Standard output, on which each write is one system call.
+pub(crate) fn unbuffered_stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
 /// Whether the launcher's standard output and standard error are one file, pipe or terminal.

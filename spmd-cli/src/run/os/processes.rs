@@ -4,21 +4,22 @@
 //! that reads a pipe from the launcher and kills the group when the pipe closes, which happens
 //! however the launcher dies. Being a shell, it also survives `killall -9 spmd`.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 use signal_hook::consts::signal::*;
-use signal_hook::low_level;
 
-use super::disposition::{ignore, is_ignored};
+use super::disposition::{ignore, is_ignored, parent_leads_group};
 use super::exit::Exit;
-use super::signal::Signal;
+use super::signal::{ENDING_SIGNALS, Signal};
 use super::thread::background;
 
 /// The keeper's script. It collects the ranks' process ids, in case one makes a group of its own, as
@@ -26,98 +27,64 @@ use super::thread::background;
 const KEEPER: &str = r#"trap '' HUP INT QUIT TERM USR1 USR2 TSTP TTIN TTOU; echo
 while read -r pid; do set -- "$@" "-$pid"; done; kill -s KILL -- "$@" 0"#;
 
-const ENDING_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 const OTHER_SIGNALS: [i32; 4] = [SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT];
 
 /// The time within which a signal that `timeout` sends twice counts once.
 const ECHO_WINDOW: Duration = Duration::from_millis(100);
 
-/// The launcher's signals, which a thread forwards to the ranks of the current attempt.
-pub(crate) struct Signals(Arc<Mutex<Group>>);
-
-/// The processes of one attempt at a job. They do not outlive this value.
-pub(crate) struct Ranks {
-    group: Arc<Mutex<Group>>,
-    keeper: Option<Child>,
+/// Gives each signal that the ranks are to get to `handle`, on a thread.
+pub(crate) fn catch_signals(handle: impl Fn(Signal) + Send + 'static) -> io::Result<()> {
+    // A signal that is ignored, as under `nohup` or after `&` in a script, stays so, and the
+    // ranks inherit that. `SIGCONT` has its effect all the same, so it must be forwarded.
+    let all = ENDING_SIGNALS.into_iter().chain(OTHER_SIGNALS);
+    let wanted = all.filter(|&signal| signal == SIGCONT || !is_ignored(signal));
+    let mut signals = signal_hook::iterator::Signals::new(wanted)?;
+    // The ranks inherit these two. They are not in the terminal's foreground group, and one that
+    // opens the terminal had better get an error than be stopped without a word.
+    ignore(SIGTTIN);
+    ignore(SIGTTOU);
+    // A parent that leads the launcher's group, as `timeout` does, signals first the launcher and
+    // then the group. The second signal must not cut the grace period short.
+    let may_echo = parent_leads_group();
+    background(move || {
+        let mut last = None::<(Signal, Instant)>;
+        for signal in signals.forever().map(Signal) {
+            let repeats =
+                |(earlier, at): (_, Instant)| earlier == signal && at.elapsed() < ECHO_WINDOW;
+            let is_repeat =
+                signal.asks_to_end() && last.replace((signal, Instant::now())).is_some_and(repeats);
+            if !(is_repeat && may_echo) {
+                handle(signal);
+            }
+        }
+    })
 }
 
-impl Signals {
-    pub(crate) fn catch() -> io::Result<Self> {
-        // A signal that is ignored, as under `nohup` or after `&` in a script, stays so, and the
-        // ranks inherit that. `SIGCONT` has its effect all the same, so it must be forwarded.
-        let all = ENDING_SIGNALS.into_iter().chain(OTHER_SIGNALS);
-        let wanted = all.filter(|&signal| signal == SIGCONT || !is_ignored(signal));
-        let signals = signal_hook::iterator::Signals::new(wanted)?;
-        // If `SIGCHLD` stayed ignored, the system would throw away the ranks' exit codes.
-        signal_hook::flag::register(SIGCHLD, Arc::default())?;
-        // The ranks inherit these two. They are not in the terminal's foreground group, and one that
-        // opens the terminal had better get an error than be stopped without a word.
-        ignore(SIGTTIN);
-        ignore(SIGTTOU);
+/// Processes that do not outlive this value, nor this process.
+pub(crate) struct Group {
+    keeper: Option<Child>,
+    members: Vec<Pid>,
+}
 
-        let group = Arc::<Mutex<Group>>::default();
-        let shared = group.clone();
-        background(move || forward_signals(signals, &shared))?;
-        Ok(Self(group))
-    }
-
-    /// The first signal that has asked the launcher to end.
-    pub(crate) fn interrupt(&self) -> Option<Signal> {
-        self.0.lock().interrupt
-    }
-
-    /// Begins an attempt, whose ranks get the signals from now on. `on_interrupt` is told of each
-    /// one that asks the launcher to end, and at once of one that has come already.
-    pub(crate) fn adopt(
-        &self,
-        on_interrupt: impl Fn(Signal) + Send + Sync + 'static,
-    ) -> io::Result<Ranks> {
+impl Group {
+    pub(crate) fn new() -> io::Result<Self> {
+        // If `SIGCHLD` stayed ignored, the system would throw away the exit codes.
+        if is_ignored(SIGCHLD) {
+            signal_hook::flag::register(SIGCHLD, Arc::default())?;
+        }
         // A minimal container has no shell, but its processes end with it anyway.
         let keeper = start_keeper()
             .inspect_err(|e| log::warn!("ranks will outlive a killed launcher: /bin/sh: {e}"))
             .ok();
-        let mut group = self.0.lock();
-        group.leaders = keeper.iter().map(Pid::from_child).collect();
-        group.interrupt.into_iter().for_each(&on_interrupt);
-        group.on_interrupt = Some(Arc::new(on_interrupt));
-        Ok(Ranks { group: self.0.clone(), keeper })
+        Ok(Self { keeper, members: Vec::new() })
     }
-}
 
-fn forward_signals(mut signals: signal_hook::iterator::Signals, group: &Mutex<Group>) {
-    // A parent that leads the launcher's group, as `timeout` does, signals first the launcher and
-    // then the group. The second signal must not cut the grace period short.
-    let may_echo = process::getppid() == Some(process::getpgrp());
-    let mut last = None::<(i32, Instant)>;
-    for signal in &mut signals {
-        if ENDING_SIGNALS.contains(&signal) {
-            let repeats =
-                |(earlier, at): (_, Instant)| earlier == signal && at.elapsed() < ECHO_WINDOW;
-            if last.replace((signal, Instant::now())).is_some_and(repeats) && may_echo {
-                continue;
-            }
-            // The supervisor hears first, so that it does not take the ranks' exits for failures.
-            // It is told outside the lock, which it may need before its queue has room.
-            let on_interrupt = group.lock().note_interrupt(Signal(signal));
-            on_interrupt.inspect(|tell| tell(Signal(signal)));
-        }
-        group.lock().forward(signal);
-        if signal == SIGTSTP {
-            let _ = low_level::raise(SIGSTOP);
-        }
-    }
-}
-
-impl Ranks {
-    pub(crate) fn spawn(&mut self, command: &mut Command) -> io::Result<Child> {
-        let mut group = self.group.lock();
-        let leader = group.leaders.first().map_or(0, |pid| pid.as_raw_nonzero().get());
-        let child = command.process_group(leader).spawn()?;
-        let pid = Pid::from_child(&child);
-        group.leaders.push(pid);
-        if let Some(signal) = group.ending {
-            let _ = process::kill_process(pid, signal);
-        }
+    /// A process that is started `apart` leads a process group, so that [`kill_one`](Self::kill_one)
+    /// reaches its children. Otherwise it is in the keeper's, and so in its care from the start.
+    pub(crate) fn spawn(&mut self, command: &mut Command, apart: bool) -> io::Result<Child> {
+        let leader = self.leaders().next().filter(|_| !apart);
+        let child = command.process_group(Pid::as_raw(leader)).spawn()?;
+        self.members.push(Pid::from_child(&child));
         if let Some(pipe) = self.keeper.as_mut().and_then(|keeper| keeper.stdin.as_mut()) {
             // This fails only if someone has killed the keeper, which the job can do without.
             let _ = pipe.write_all(format!("{}\n", child.id()).as_bytes());
@@ -125,24 +92,43 @@ impl Ranks {
         Ok(child)
     }
 
+    pub(crate) fn signal(&self, Signal(number): Signal) {
+        let Some(signal) = process::Signal::from_named_raw(number) else { return };
+        for leader in self.leaders() {
+            // Most members lead no group, which is the error that this ignores.
+            let _ = process::kill_process_group(leader, signal);
+        }
+    }
+
     /// Asks every process to end.
     pub(crate) fn terminate(&mut self) {
-        let group = self.group.lock();
-        group.send(process::Signal::TERM);
-        group.send(process::Signal::CONT);
+        self.signal(Signal(SIGTERM));
+        self.signal(Signal(SIGCONT));
     }
 
     pub(crate) fn kill(&mut self) {
-        self.group.lock().send(process::Signal::KILL);
+        self.signal(Signal(SIGKILL));
+    }
+
+    /// Kills the member with this id, which was started apart, and its children.
+    pub(crate) fn kill_one(&mut self, id: u32) {
+        let has_id = |pid: &&Pid| pid.as_raw_nonzero().get().cast_unsigned() == id;
+        if let Some(&pid) = self.members.iter().find(has_id) {
+            let _ = process::kill_process_group(pid, process::Signal::KILL);
+        }
+    }
+
+    /// The leader of the shared process group, then every process that may lead one of its own.
+    fn leaders(&self) -> impl Iterator<Item = Pid> {
+        self.keeper.iter().map(Pid::from_child).chain(self.members.iter().copied())
     }
 }
 
-impl Drop for Ranks {
+impl Drop for Group {
     fn drop(&mut self) {
         self.kill();
-        // The ranks are reaped here, since the first process of a container often does not.
-        let leaders = std::mem::take(&mut self.group.lock().leaders);
-        for pid in leaders.into_iter().skip(usize::from(self.keeper.is_some())) {
+        // The members are reaped here, since the first process of a container often does not.
+        for &pid in &self.members {
             let _ = process::waitpid(Some(pid), process::WaitOptions::NOHANG);
         }
         if let Some(keeper) = &mut self.keeper {
@@ -162,39 +148,19 @@ pub(crate) fn wait(child: Child) -> Exit {
     }
 }
 
-type OnInterrupt = Arc<dyn Fn(Signal) + Send + Sync>;
-
-#[derive(Default)]
-struct Group {
-    /// The leader of the job's group, then every process that may have made a group of its own.
-    leaders: Vec<Pid>,
-    /// The signal that is ending the job, for ranks that are started after it came.
-    ending: Option<process::Signal>,
-    interrupt: Option<Signal>,
-    on_interrupt: Option<OnInterrupt>,
+/// The system and the processor, as `uname -sm` prints them.
+pub(crate) fn platform() -> String {
+    let uname = rustix::system::uname();
+    format!("{} {}", uname.sysname().to_string_lossy(), uname.machine().to_string_lossy())
 }
 
-impl Group {
-    /// Returns the function to call with the signal.
-    fn note_interrupt(&mut self, signal: Signal) -> Option<OnInterrupt> {
-        self.interrupt.get_or_insert(signal);
-        self.on_interrupt.clone()
-    }
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
 
-    fn forward(&mut self, number: i32) {
-        let Some(signal) = process::Signal::from_named_raw(number) else { return };
-        if ENDING_SIGNALS.contains(&number) {
-            self.ending = Some(signal);
-        }
-        self.send(signal);
-    }
-
-    fn send(&self, signal: process::Signal) {
-        for &leader in &self.leaders {
-            // Most ranks lead no group, which is the error that this ignores.
-            let _ = process::kill_process_group(leader, signal);
-        }
-    }
+/// Creates a file that its owner may run.
+pub(crate) fn create_program(path: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o700).open(path)
 }
 
 fn start_keeper() -> io::Result<Child> {

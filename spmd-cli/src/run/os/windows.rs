@@ -1,12 +1,16 @@
 //! Processes and streams on Windows.
 //!
-//! The ranks are in a job object, which kills them when its handle closes, as it does however the
+//! Each rank is in a job object, which kills it when its handle closes, as it does however the
 //! launcher dies. The console gives Ctrl-C to every process itself, so nothing is forwarded.
 
+use std::collections::HashMap;
+use std::env;
+use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::net::UdpSocket;
-use std::os::windows::io::AsRawHandle;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::os::windows::io::{AsHandle, AsRawHandle};
+use std::path::Path;
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use win32job::{ExtendedLimitInfo, Job};
@@ -14,39 +18,34 @@ use win32job::{ExtendedLimitInfo, Job};
 use super::exit::Exit;
 use super::signal::Signal;
 
-pub(crate) struct Signals;
+pub(crate) fn catch_signals(_handle: impl Fn(Signal)) -> io::Result<()> {
+    Ok(())
+}
 
-impl Signals {
-    pub(crate) fn catch() -> io::Result<Self> {
-        Ok(Self)
+/// The job objects of some processes, by process id.
+pub(crate) struct Group(HashMap<u32, Job>);
+
+impl Group {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self(HashMap::new()))
     }
 
-    pub(crate) fn interrupt(&self) -> Option<Signal> {
-        None
-    }
-
-    pub(crate) fn adopt(&self, _on_interrupt: impl Fn(Signal)) -> io::Result<Ranks> {
+    pub(crate) fn spawn(&mut self, command: &mut Command, _apart: bool) -> io::Result<Child> {
         let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
-        Ok(Ranks { job: Some(job) })
-    }
-}
-
-pub(crate) struct Ranks {
-    job: Option<Job>,
-}
-
-impl Ranks {
-    pub(crate) fn spawn(&mut self, command: &mut Command) -> io::Result<Child> {
         let mut child = command.spawn()?;
-        if let Some(job) = &self.job
-            && let Err(error) = job.assign_process(child.as_raw_handle() as isize)
+        if let Err(error) = job.assign_process(child.as_raw_handle() as isize)
             // A process that has already ended cannot be assigned, and need not be.
             && child.try_wait()?.is_none()
         {
             child.kill()?;
             return Err(error.into());
         }
+        self.0.insert(child.id(), job);
         Ok(child)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        match signal {}
     }
 
     /// There is no gentler way to end a console program.
@@ -55,8 +54,24 @@ impl Ranks {
     }
 
     pub(crate) fn kill(&mut self) {
-        self.job = None;
+        self.0.clear();
     }
+
+    pub(crate) fn kill_one(&mut self, id: u32) {
+        self.0.remove(&id);
+    }
+}
+
+pub(crate) fn platform() -> String {
+    format!("Windows {}", env::consts::ARCH)
+}
+
+pub(crate) fn host_name() -> String {
+    env::var("COMPUTERNAME").unwrap_or_default()
+}
+
+pub(crate) fn create_program(path: &Path) -> io::Result<File> {
+    File::create_new(path)
 }
 
 pub(crate) fn wait(mut child: Child) -> Exit {
@@ -97,18 +112,17 @@ impl<P: Pipe> Read for Source<P> {
     }
 }
 
-/// Any process of a console may read it, so rank 0's input never needs a relay.
-#[derive(Default)]
-pub(crate) struct Input(());
+/// Any process of a console may read it.
+pub(crate) fn input_needs_relay() -> bool {
+    false
+}
 
-impl Input {
-    pub(crate) fn for_rank_0(&self) -> Stdio {
-        Stdio::inherit()
-    }
+pub(crate) fn read_input(buffer: &mut [u8]) -> usize {
+    io::stdin().read(buffer).unwrap_or(0)
+}
 
-    pub(crate) fn relay_to(&self, _rank_0: ChildStdin) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+pub(crate) fn unbuffered_stdout() -> io::Result<File> {
+    Ok(io::stdout().as_handle().try_clone_to_owned()?.into())
 }
 
 /// Only a console can be recognised as the same file.

@@ -8,7 +8,7 @@ use crate::proto::recv::{Fault, Posted};
 use crate::proto::send::OpId;
 use crate::transport::Payload;
 use crate::wire::codec::escape;
-use crate::wire::{self, Credit, Header, Hello, Kind, Report};
+use crate::wire::{self, Credit, Goodbye, Header, Hello, Kind, Report};
 
 impl Engine {
     /// Checks a rank that the transport has named.
@@ -28,7 +28,7 @@ impl Engine {
     #[inline(always)]
     pub(in crate::proto) fn admit(&mut self, from: usize, header: &Header) -> bool {
         self.lifecycle.is_sound()
-            && self.check(from, header).map_err(|error| self.fail(error)).is_ok()
+            && self.check_header(from, header).map_err(|error| self.fail(error)).is_ok()
     }
 
     /// The short way for a message of one frame. With `None`, the frame has yet to be admitted.
@@ -44,13 +44,15 @@ impl Engine {
             && self.lifecycle.is_sound()
             && self.peers.is_present(from)
             && from != self.rank;
-        is_usual.then_some(())?;
+        if !is_usual {
+            return None;
+        }
         let fed = self.matcher.take_at_once(
             (from, header),
             posted,
             &mut self.outbox,
             #[inline(always)]
-            |op, sink| op.feed_guarded(sink, bytes),
+            |op| op.feed_guarded(bytes),
         )?;
         fed.unwrap_or_else(|panic| self.hold_panic(panic));
         if header.credit != Credit::default()
@@ -59,7 +61,6 @@ impl Engine {
             self.fail(error);
         }
         self.mover = from;
-        self.moved();
         Some(())
     }
 
@@ -71,12 +72,16 @@ impl Engine {
         header: &Header,
         posted: &mut impl Posted,
     ) -> Option<OpId> {
-        self.lifecycle.is_sound().then_some(())?;
-        let routed = self.matcher.route(from, header, posted, &mut self.outbox);
-        routed.map_err(|fault| self.fault(fault)).ok()?.inspect(|_| {
-            self.mover = from;
-            self.moved();
-        })
+        if !self.lifecycle.is_sound() {
+            return None;
+        }
+        let routed = self.matcher.route((from, header), posted, &self.sites, &mut self.outbox);
+        let id = routed.map_err(|fault| self.fault(fault)).ok()??;
+        self.mover = from;
+        if header.total > header.len.into() {
+            self.arrived_in_part(from);
+        }
+        Some(id)
     }
 
     /// The receive that has claimed a segment. After a failure its call may have returned.
@@ -87,9 +92,7 @@ impl Engine {
     }
 
     pub(in crate::proto) fn hold(&mut self, from: usize, header: &Header, payload: Payload) {
-        self.trickling.take_if(|peer| *peer == from);
-        if header.signature.is_collective() && self.order.is_stray(&header.signature, &self.groups)
-        {
+        if self.is_stray(header) {
             self.fault(Fault::Mismatch(from, Box::new(*header)));
         } else if self.lifecycle.is_sound() {
             self.matcher.hold(from, header, payload);
@@ -99,15 +102,13 @@ impl Engine {
     #[inline(always)]
     pub(in crate::proto) fn count_arrival(&mut self, from: usize) {
         self.matcher.count_frame(from);
+        self.trickling.take_if(|peer| *peer == from);
     }
 
-    /// A probe claims nothing, and nor does a receive that began after the frame did. On a slow
-    /// link, they must not time out while their message is coming.
-    pub(in crate::proto) fn trickle(&mut self, from: usize, header: &Header, awaited: bool) {
-        if header.is_segment() {
-            self.trickling = Some(from);
-            self.moves += u64::from(awaited || self.matcher.is_probed(from, &header.signature));
-        }
+    /// Bytes have come of a message that takes several frames, or several reads.
+    pub(in crate::proto) fn arrived_in_part(&mut self, from: usize) {
+        self.trickling = Some(from);
+        self.arriving.insert(from);
     }
 
     pub(crate) fn link_ended(&mut self, from: usize, why: &dyn Display) {
@@ -133,14 +134,22 @@ impl Engine {
         }
         let outcome = match header.is_offer() {
             _ if !self.lifecycle.is_sound() => return,
-            true => self.matcher.offered((from, header, payload), posted, &mut self.outbox),
+            true if self.is_stray(header) => Err(Fault::Mismatch(from, Box::new(*header))),
+            true => {
+                self.matcher.offered((from, header, payload), posted, &self.sites, &mut self.outbox)
+            }
             false => payload.read(|bytes| self.dispatch(from, header, bytes)).map_err(Fault::Other),
         };
         outcome.unwrap_or_else(|fault| self.fault(fault));
     }
 
+    #[inline]
+    fn is_stray(&self, header: &Header) -> bool {
+        header.signature.is_collective() && self.order.is_stray(&header.signature, &self.groups)
+    }
+
     #[inline(always)]
-    fn check(&mut self, from: usize, header: &Header) -> Result<()> {
+    fn check_header(&mut self, from: usize, header: &Header) -> Result<()> {
         if !(self.peers.is_present(from) && header.is_segment()) {
             self.peers.expect(from, header)?;
         }
@@ -159,28 +168,42 @@ impl Engine {
     fn dispatch(&mut self, from: usize, header: &Header, bytes: &[u8]) -> Result<()> {
         let Some(kind) = header.kind() else { return Ok(()) };
         let malformed = || Error::protocol(from, format_args!("a malformed {kind:?} frame"));
+        let number = || bytes.try_into().map(u64::from_ne_bytes).map_err(|_| malformed());
         match kind {
-            Kind::Data | Kind::Granted | Kind::Offer | Kind::ExtraOffer => {}
-            Kind::Credit => self.sender.credited(from, Credit::default(), header.total)?,
-            Kind::Grant => self.sender.granted(from, &header.signature),
-            Kind::Want => self.sender.wanted(from, &header.signature, &mut self.outbox),
+            Kind::Data | Kind::Granted | Kind::Offer | Kind::ExtraOffer | Kind::Published => {}
+            Kind::Awaiting if !header.signature.is_unanimous() => return Err(malformed()),
+            Kind::Awaiting => self.awaited_by(from, header)?,
+            Kind::Credit if bytes.is_empty() => {}
+            Kind::Credit => self.sender.credited(from, Credit::default(), number()?)?,
+            Kind::Grant => self.sender.granted(from, header.signature.channel(), number()?),
+            Kind::Want => {
+                let any_tag = !bytes.is_empty();
+                self.sender.wanted(from, header.signature.channel(), any_tag, &mut self.outbox);
+            }
             Kind::Drained => self.matcher.drained(from),
+            Kind::Hello if !Hello::is_compatible(bytes) => {
+                return Err(Error::protocol(from, "a greeting in another version or byte order"));
+            }
             Kind::Hello => {
+                self.has_news = true;
                 let hello = Hello::decode(bytes).ok_or_else(malformed)?;
                 self.peers.greeted(from, hello.place);
+                self.lines.greeted(from, hello.program);
                 self.sender.set_limits(from, hello.limits);
             }
             Kind::Site => self.sites.learn(from, bytes).ok_or_else(malformed)?,
             Kind::Recovery => return Err(malformed()),
             Kind::Ping => self.outbox.signal(from, Kind::Pong),
-            Kind::Pong => self.receipts.confirmed(from),
+            Kind::Pong => {
+                self.has_news = true;
+                self.receipts.confirmed(from);
+            }
             Kind::Query => self.stall.asked_by(from),
             Kind::Moving => self.stall.reaching(from),
-            Kind::Warning => self.stall.warning_from(from, header.total == 1),
-            Kind::Profile => {
-                let received = self.recorder_mut().map(|recorder| recorder.receive(from, bytes));
-                received.unwrap_or(Some(())).ok_or_else(malformed)?;
-            }
+            Kind::WarningDue => self.stall.warning_from(from, false),
+            Kind::WarningGiven => self.stall.warning_from(from, true),
+            // `Arrivals` has given it to the recorder, if there is one.
+            Kind::Profile => {}
             Kind::Report => {
                 let report = Report::decode(bytes, self.size).ok_or_else(malformed)?;
                 report
@@ -188,10 +211,7 @@ impl Engine {
                     .try_for_each(|theirs| self.order.compare(from, theirs, &self.groups))?;
                 self.stall.answered_by(from, report);
             }
-            Kind::Goodbye => {
-                let last_calls = wire::decode_goodbye(bytes).ok_or_else(malformed)?;
-                self.peer_left(from, header.total, last_calls)?;
-            }
+            Kind::Goodbye => self.peer_left(from, Goodbye::decode(bytes).ok_or_else(malformed)?)?,
             Kind::Failure => {
                 return Err(wire::decode_failure(bytes, self.size).ok_or_else(malformed)?);
             }

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::proto::call::Call;
 use crate::proto::order::{self, LAST_CALLS};
 use crate::proto::wording;
-use crate::wire::{self, Header, Kind, Record};
+use crate::wire::{self, Goodbye, Header, Kind};
 
 impl Engine {
     /// Fails the world, because `call` needs a rank that has left.
@@ -32,11 +32,7 @@ impl Engine {
             if header.signature.is_before_world(self.groups.world().begun()) {
                 Err(order::skipped(self.rank, (from, &theirs), &self.groups))
             } else if self.peers.has_left(from) {
-                Err(wording::left(
-                    self.rank,
-                    from,
-                    format_args!("{} at {}", theirs.signature, theirs.site),
-                ))
+                Err(wording::left(self.rank, from, theirs))
             } else {
                 // The sender learns of it from the goodbye.
                 Ok(())
@@ -51,9 +47,8 @@ impl Engine {
 
     pub(crate) fn say_goodbye(&mut self) {
         let last_calls = Vec::from_iter(self.order.open_records().take(LAST_CALLS));
-        let mut header = Header::new(Kind::Goodbye);
-        header.total = self.groups.world().begun();
-        self.outbox.push_to_all(header, wire::encode_goodbye(&last_calls));
+        let goodbye = Goodbye { begun: self.groups.world().begun(), last_calls };
+        self.outbox.push_to_all(Header::new(Kind::Goodbye), goodbye.encode());
         self.lifecycle.said_goodbye();
     }
 
@@ -65,18 +60,14 @@ impl Engine {
         }
     }
 
-    /// `begun` is how many collectives of the whole world the peer had begun.
-    pub(super) fn peer_left(
-        &mut self,
-        from: usize,
-        begun: u64,
-        last_calls: Vec<Record>,
-    ) -> Result<()> {
+    pub(super) fn peer_left(&mut self, from: usize, goodbye: Goodbye) -> Result<()> {
+        let Goodbye { begun, last_calls } = goodbye;
         if self.matcher.is_busy_with(from) {
             return Err(Error::protocol(from, "a goodbye in the middle of a message"));
         }
         self.peers.left(from);
-        self.receipts.confirmed(from);
+        self.has_news = true;
+        self.receipts.peer_left(from);
         self.order.peer_left(from, last_calls, &self.groups)?;
         match self.receipts.untaken(from, &self.sender).copied() {
             Some(call) if call.signature.is_before_world(begun) => {

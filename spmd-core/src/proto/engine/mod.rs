@@ -3,28 +3,31 @@
 
 mod incoming;
 mod leaving;
+mod meetings;
+mod outgoing;
 mod waits;
 
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use super::call::Call;
 use super::lifecycle::Lifecycle;
-use super::order::Order;
-use super::outbox::{Control, Outbox};
+use super::lines::Lines;
+use super::order::{self, Order};
+use super::outbox::Outbox;
 use super::peers::{Peers, Start};
 use super::receipts::Receipts;
-use super::recv::{Fault, Found, Matcher, Pattern, RecvOp, Sink};
-use super::send::{OpId, SendOp, Sender};
+use super::recv::{Fault, Found, Matcher, Pattern, RecvOp};
+use super::send::{OpId, Sender};
 use super::sites::Sites;
 use super::stall::Stall;
 use super::wording::Wording;
 use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::group::{Group, Groups};
 use crate::placement::Placement;
-use crate::profile::Recorder;
 use crate::wire::codec::escape;
-use crate::wire::{self, Header, Hello, Kind, Limits};
+use crate::wire::{Header, Hello, Kind, Signature};
 
 pub(crate) struct Engine {
     rank: usize,
@@ -35,26 +38,30 @@ pub(crate) struct Engine {
     sender: Sender,
     matcher: Matcher,
     order: Order,
+    lines: Lines,
     sites: Sites,
     receipts: Receipts,
+    /// The latest `Awaiting` from each peer.
+    awaiters: BTreeMap<usize, Header>,
     stall: Stall,
     outbox: Outbox,
-    /// Ticks whenever bytes of a call move.
-    moves: u64,
-    /// The peer of which a part of a frame has just come that no receive takes.
+    /// Whether a greeting, a receipt or a goodbye has come since this was last asked.
+    has_news: bool,
+    /// The peer of which a part of a frame has just come.
     trickling: Option<usize>,
+    /// The peers whose messages have arrived in parts since they were last told so.
+    arriving: BTreeSet<usize>,
     /// The peer whose frame a receive or a probe has last taken, or else this rank.
     mover: usize,
-    recorder: Option<Box<Recorder>>,
+    /// An operator's panic, which goes on once the transport's poll has returned.
+    panic: Option<Box<dyn Any + Send>>,
 }
 
 impl Engine {
     pub(crate) fn new(rank: usize, size: usize, hello: Hello, start: Start) -> Self {
         let mut outbox = Outbox::default();
         if start == Start::Apart {
-            let mut header = Header::new(Kind::Hello);
-            header.total = wire::VERSION.into();
-            outbox.push_to_all(header, hello.encode());
+            outbox.push_to_all(Header::new(Kind::Hello), hello.encode());
         }
         Self {
             rank,
@@ -65,14 +72,17 @@ impl Engine {
             sender: Sender::new(size, hello.limits),
             matcher: Matcher::new(rank, size, hello.limits),
             order: Order::new(rank),
+            lines: Lines::new(hello.program),
             sites: Sites::new(size),
             receipts: Receipts::new(size),
+            awaiters: BTreeMap::new(),
             stall: Stall::default(),
             outbox,
-            moves: 0,
+            has_news: false,
             trickling: None,
+            arriving: BTreeSet::new(),
             mover: rank,
-            recorder: None,
+            panic: None,
         }
     }
 
@@ -80,9 +90,10 @@ impl Engine {
     pub(crate) fn renew(&mut self, survivors: Vec<usize>, hello: Hello, start: Start) {
         let mut next = Self::new(self.rank, self.size, hello, start);
         let gone = (0..self.size).filter(|peer| survivors.binary_search(peer).is_err());
-        gone.for_each(|peer| next.peers.left(peer));
+        for peer in gone {
+            next.peers.left(peer);
+        }
         next.groups = Groups::of_survivors(self.rank, survivors);
-        next.recorder = self.recorder.take();
         *self = next;
     }
 
@@ -94,11 +105,6 @@ impl Engine {
     #[inline]
     pub(crate) fn size(&self) -> usize {
         self.size
-    }
-
-    #[inline]
-    pub(crate) fn limits(&self) -> &Limits {
-        self.matcher.limits()
     }
 
     #[inline]
@@ -124,19 +130,27 @@ impl Engine {
         &mut self.groups
     }
 
+    /// The world's failure, if it has failed.
     #[inline]
-    pub(crate) fn sender(&self) -> &Sender {
-        &self.sender
+    pub(crate) fn check(&self) -> Result<()> {
+        self.lifecycle.check()
     }
 
     #[inline]
-    pub(crate) fn moves(&self) -> u64 {
-        self.moves
+    pub(crate) fn is_sound(&self) -> bool {
+        self.lifecycle.is_sound()
     }
 
+    /// Whether it has news, a send in a backlog that may go, or a failure.
+    #[inline(always)]
+    pub(crate) fn needs_attention(&self) -> bool {
+        self.has_news || self.sender.may_have_ready() || !self.is_sound()
+    }
+
+    /// Whether a greeting, a receipt or a goodbye has come since this was last asked.
     #[inline]
-    pub(crate) fn moved(&mut self) {
-        self.moves += 1;
+    pub(crate) fn take_news(&mut self) -> bool {
+        self.has_news && std::mem::take(&mut self.has_news)
     }
 
     #[cold]
@@ -155,7 +169,16 @@ impl Engine {
     #[cold]
     pub(super) fn hold_panic(&mut self, panic: Box<dyn Any + Send>) {
         self.abort(format_args!("panicked: {}", panic_text(&*panic)));
-        self.lifecycle.hold_panic(panic);
+        self.panic = Some(panic);
+    }
+
+    #[inline]
+    pub(crate) fn resume_panic(&mut self) {
+        if self.panic.is_some()
+            && let Some(panic) = self.panic.take()
+        {
+            std::panic::resume_unwind(panic);
+        }
     }
 
     fn wording(&self) -> Wording<'_> {
@@ -172,105 +195,47 @@ impl Engine {
     }
 }
 
-/// Frames on their way out.
-impl Engine {
-    /// Refuses a point-to-point message that either end finds too large. `dest` has greeted.
-    #[inline]
-    pub(crate) fn check_length(&self, call: &Call, dest: usize, bytes: usize) -> Result<()> {
-        let checked = self.sender.check_length(self.rank, dest, bytes as u64);
-        checked.map_err(|error| error.noticed(self.rank, call))
-    }
-
-    /// Pays for the next segment of a send, if that may go now. The outbox goes out ahead of it.
-    #[inline(always)]
-    pub(crate) fn next_segment(&mut self, op: &mut SendOp, id: OpId) -> Option<Header> {
-        let kind = self.sender.pay(op, id, &mut self.outbox)?;
-        Some(self.segment_header(kind, op.call(), op.dest(), op.total()))
-    }
-
-    /// The same for a whole message of one frame, which then needs no [`SendOp`].
-    #[inline(always)]
-    pub(crate) fn only_segment(&mut self, call: &Call, dest: usize, len: usize) -> Option<Header> {
-        (self.peers.is_present(dest) && self.lifecycle.is_sound() && len <= wire::SEGMENT)
-            .then_some(())?;
-        self.sender.pay_at_once(dest, call.signature.is_collective(), len)?;
-        Some(self.segment_header(Kind::Data, call, dest, len))
-    }
-
-    #[inline(always)]
-    pub(crate) fn segment_sent(&mut self, op: &mut SendOp) {
-        self.sender.advance(op, &mut self.outbox);
-    }
-
-    #[inline]
-    pub(crate) fn has_control(&self) -> bool {
-        !self.outbox.is_empty()
-    }
-
-    /// The next control frame that is still of use.
-    pub(crate) fn next_control(&mut self) -> Option<Control> {
-        loop {
-            let mut control = self.outbox.pop()?;
-            let Some(dest) = control.dest else { return Some(control) };
-            if !self.lifecycle.is_member() || self.peers.has_left(dest) {
-                continue;
-            }
-            if control.header.is(Kind::Credit) {
-                let Some(header) = self.matcher.credit_frame(dest) else { continue };
-                // More may be owed than one header can carry.
-                self.outbox.signal(dest, Kind::Credit);
-                control.header = header;
-            }
-            return Some(control);
-        }
-    }
-
-    /// What every frame gets at the moment that it goes.
-    #[inline(always)]
-    pub(crate) fn stamp(&mut self, dest: usize, header: &mut Header, len: usize) {
-        header.len = len as u32;
-        if header.can_unblock() {
-            self.sender.count_frame(dest);
-            header.credit = self.matcher.credit(dest);
-        } else if header.is(Kind::Goodbye) {
-            header.credit = self.matcher.credit(dest);
-        }
-    }
-
-    #[inline(always)]
-    fn segment_header(&mut self, kind: Kind, call: &Call, dest: usize, total: usize) -> Header {
-        let mut header = Header::of_message(kind, call.signature, total as u64);
-        if call.signature.is_collective() {
-            header.site = self.sites.number(dest, call, &mut self.outbox);
-            if !call.signature.is_unanimous() {
-                self.receipts.sent(dest, call, self.sender.window_mark(dest));
-            }
-        }
-        self.moved();
-        header
-    }
-}
-
 /// Receives and probes.
 impl Engine {
     /// Posts a receive, and gives it what has arrived for it.
     #[inline(always)]
-    pub(crate) fn post(&mut self, id: OpId, op: &mut RecvOp, sink: Sink<'_>) {
-        if let Err(fault) = self.matcher.post((id, op, sink), &mut self.outbox) {
+    pub(crate) fn post(&mut self, id: OpId, call: &Call, op: &mut RecvOp<'_>) {
+        if let Err(fault) = self.matcher.post(id, call, op, &self.sites, &mut self.outbox) {
             self.fault(fault);
-        }
-        if !op.is_posted() {
-            self.moved();
         }
     }
 
+    /// The source and the bytes of a receive that is done, or why its message was refused. A message
+    /// for which there was no memory is lost, so that fails the world.
+    #[inline(always)]
+    pub(crate) fn outcome_of(&mut self, call: &Call, op: &RecvOp<'_>) -> Result<(usize, usize)> {
+        let (source, bytes) = op.outcome()?;
+        if op.lacks_memory() {
+            return Err(self.fail(call.out_of_memory(self.rank, bytes as u64)));
+        }
+        Ok((source, bytes))
+    }
+
     /// Ends a receive for which no message can come. Only for a named source does the world fail.
-    pub(crate) fn check_senders(&mut self, op: &mut RecvOp, group: &Group) {
+    pub(crate) fn check_senders(&mut self, call: &Call, op: &mut RecvOp<'_>, group: &Group) {
         match (self.peers.all_gone(op.source(), group), op.source()) {
             (None, _) => {}
-            (Some(_), Some(leaver)) => self.fail_for_leaver(op.call(), leaver),
-            (Some(leaver), None) => op.refuse(self.nobody_left(op.call(), leaver)),
+            (Some(_), Some(leaver)) => self.fail_for_leaver(call, leaver),
+            (Some(leaver), None) => op.refuse(self.nobody_left(call, leaver)),
         }
+    }
+
+    /// The group's number for the source of a message. Only a broken peer has none, which fails the
+    /// world.
+    pub(crate) fn source_in(&mut self, group: &Group, source: usize) -> Result<usize> {
+        let stranger =
+            || self.fail(Error::protocol(source, "a message in a group that it is not in"));
+        group.rank_of(source).ok_or_else(stranger)
+    }
+
+    /// The peer whose frame a receive or a probe has last taken, since this was last asked.
+    pub(crate) fn take_mover(&mut self) -> Option<usize> {
+        Some(std::mem::replace(&mut self.mover, self.rank)).filter(|&peer| peer != self.rank)
     }
 
     #[inline]
@@ -278,8 +243,17 @@ impl Engine {
         !self.matcher.unexpected().is_empty()
     }
 
+    /// A number that changes whenever a frame of a point-to-point message is held.
+    pub(crate) fn held_arrivals(&self) -> u64 {
+        self.matcher.unexpected().arrivals()
+    }
+
     pub(crate) fn begin_probe(&mut self, pattern: Pattern) {
         self.matcher.begin_probe(pattern, &mut self.outbox);
+    }
+
+    pub(super) fn is_probed(&self, from: usize, header: &Header) -> bool {
+        self.matcher.is_probed(from, &header.signature)
     }
 
     pub(crate) fn probed(&mut self) -> Option<Found> {
@@ -295,8 +269,8 @@ impl Engine {
         bytes: &[u8],
         pool: &mut crate::transport::Pool,
     ) {
-        for start in (0..bytes.len().max(1)).step_by(wire::SEGMENT).rev() {
-            let segment = &bytes[start..bytes.len().min(start + wire::SEGMENT)];
+        for start in (0..bytes.len().max(1)).step_by(crate::wire::SEGMENT).rev() {
+            let segment = &bytes[start..bytes.len().min(start + crate::wire::SEGMENT)];
             // Its credit has been returned, and a granted message has none to return.
             let mut header = Header::of_message(Kind::Granted, call.signature, bytes.len() as u64);
             header.len = segment.len() as u32;
@@ -322,6 +296,34 @@ impl Engine {
         Ok(())
     }
 
+    /// Checks a receive of a collective that is done. An error is the world's failure.
+    #[inline(always)]
+    pub(crate) fn check_received(&mut self, call: &Call, op: &RecvOp<'_>) -> Result<()> {
+        if op.is_usual(call) { Ok(()) } else { self.check_unusual(call, op) }
+    }
+
+    #[inline(never)]
+    fn check_unusual(&mut self, call: &Call, op: &RecvOp<'_>) -> Result<()> {
+        let ((peer, _), (line, site)) = (self.outcome_of(call, op)?, op.origin());
+        if line == call.signature.line {
+            return Ok(());
+        }
+        if !self.lines.are_strict(peer) {
+            return self.check_crossing(call, peer, line);
+        }
+        let mut header = Header::of_message(Kind::Data, Signature { line, ..call.signature }, 0);
+        header.site = site;
+        Err(self.fail(self.mismatch_with(peer, &header)))
+    }
+
+    /// For a call that a peer has made from another `line`. An error is the world's failure.
+    fn check_crossing(&mut self, call: &Call, peer: usize, line: u32) -> Result<()> {
+        let Some(crossing) = self.lines.cross(call, peer, line) else { return Ok(()) };
+        let what = call.signature.describe(call.describe_element);
+        let group = order::of_group(call.signature.group, &self.groups);
+        Err(self.fail(crossing.error([self.rank, peer], &what, &group)))
+    }
+
     /// Asks for the receipts that a barrier of this group has to wait for.
     #[inline]
     pub(crate) fn ask_for_receipts(&mut self, group: &Group) {
@@ -329,13 +331,14 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn missing_receipts(&self) -> &[usize] {
-        self.receipts.pinged()
+    pub(crate) fn missing_receipt(&self, group: &Group) -> Option<usize> {
+        self.receipts.missing(group)
     }
 
     /// Where the ranks of a group run. All of them must have greeted.
     pub(crate) fn placement_of(&self, group: &Group) -> Placement {
-        Placement::of(group.world_ranks().map(|rank| self.peers.place(rank)))
+        let place = |rank| self.peers.place(group.member(rank));
+        Placement::of((group.rank(), group.size()), place, group.lane().is_some())
     }
 
     /// Looks through all that is held for a frame of a collective that this rank made differently.
@@ -350,34 +353,11 @@ impl Engine {
             .find(|(_, header)| is_stray(&header.signature))
         {
             Some((from, header)) => Err(self.mismatch_with(from, header)),
-            None => Ok(()),
+            None => self.check_awaiters(),
         }
     }
 
     fn mismatch_with(&self, from: usize, header: &Header) -> Error {
         self.order.mismatch_with(from, &self.sites.record(from, header), &self.groups)
-    }
-}
-
-/// The profile.
-impl Engine {
-    pub(crate) fn set_recorder(&mut self, recorder: Option<Recorder>) {
-        self.recorder = recorder.map(Box::new);
-    }
-
-    #[inline]
-    pub(crate) fn recorder(&self) -> Option<&Recorder> {
-        self.recorder.as_deref()
-    }
-
-    #[inline]
-    pub(crate) fn recorder_mut(&mut self) -> Option<&mut Recorder> {
-        self.recorder.as_deref_mut()
-    }
-
-    /// The peer whose frame a receive or a probe has last taken, since this was last asked.
-    #[inline]
-    pub(crate) fn take_mover(&mut self) -> Option<usize> {
-        Some(std::mem::replace(&mut self.mover, self.rank)).filter(|&peer| peer != self.rank)
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::error::{Error, ErrorKind, Result};
 use crate::proto::credit::Account;
 use crate::proto::send::{OFFERS, OpId};
-use crate::wire::{Credit, Element, FRAME_COST, Header, Kind, Limits, SEGMENT, Signature};
+use crate::wire::{Channel, Credit, FRAME_COST, Header, Kind, Limits, SEGMENT, Signature};
 
 #[derive(Default)]
 pub(super) struct Inbound {
@@ -20,10 +20,10 @@ pub(super) struct Inbound {
     streamed: u64,
     /// Whether a `Credit` frame is in the outbox.
     credit_due: bool,
-    /// A peer sends one point-to-point message and one collective's message at a time.
+    /// By [`Signature::lane`].
     lanes: [Lane; 2],
-    /// The offers that are held or granted, by group and tag.
-    offers: FxHashMap<(u64, u32), Offer>,
+    /// The offers that are held or granted.
+    offers: FxHashMap<Channel, Offer>,
     held_offers: usize,
     /// How many frames that can end a wait have come whole.
     frames: u64,
@@ -53,7 +53,7 @@ pub(super) enum Route {
 }
 
 struct Offer {
-    element: Element,
+    signature: Signature,
     total: u64,
     /// The receive that has granted it. If there is none, the unexpected queue holds it.
     taker: Option<OpId>,
@@ -70,9 +70,9 @@ pub(super) struct Link<'a> {
 impl Inbound {
     #[inline(always)]
     pub(super) fn admit_segment(&mut self, link: Link<'_>, header: &Header) -> Result<()> {
-        let collective = header.signature.is_collective();
+        let lane = header.signature.lane();
         let terms = |h: &Header| (h.signature, h.total, h.is(Kind::Granted));
-        let missing = match &self.lanes[usize::from(collective)] {
+        let missing = match &self.lanes[lane] {
             Lane { first: None, .. } => self.admit_message(link, header).map(|()| header.total)?,
             Lane { first: Some(first), missing, .. } if terms(first) == terms(header) => *missing,
             _ => return Err(Error::protocol(link.from, "a message in the middle of another")),
@@ -81,10 +81,7 @@ impl Inbound {
         if len != missing.min(SEGMENT as u64) {
             return Err(Error::protocol(link.from, "a segment of the wrong length"));
         }
-        if collective && self.spent.charge_frame(len).is_none() {
-            return Err(link.overrun("window for collectives"));
-        }
-        let lane = &mut self.lanes[usize::from(collective)];
+        let lane = &mut self.lanes[lane];
         if missing > len || lane.first.is_some() {
             (lane.first, lane.missing) = ((missing > len).then_some(*header), missing - len);
         }
@@ -94,13 +91,11 @@ impl Inbound {
     /// Charges for a message of one frame that a receive takes at once, and owes its credit.
     #[inline(always)]
     pub(super) fn admit_taken(&mut self, header: &Header, limits: &Limits) -> Option<()> {
-        let len = u64::from(header.len);
-        if header.signature.is_collective() {
-            self.spent.charge_frame(len)?;
-        } else {
-            (len <= limits.message).then_some(())?;
-            self.spent.charge_message(len, limits).ok()?;
+        let (len, is_collective) = (u64::from(header.len), header.signature.is_collective());
+        if !is_collective && len > limits.message {
+            return None;
         }
+        self.spent.charge(is_collective, len, limits).ok()?;
         self.took(header, true);
         self.count_frame();
         Some(())
@@ -108,11 +103,11 @@ impl Inbound {
 
     pub(super) fn admit_offer(&mut self, link: Link<'_>, header: &Header) -> Result<()> {
         link.check_length(header)?;
-        let arriving = self.lanes[0].first.map(|first| key(&first.signature));
+        let arriving = self.lanes[header.signature.lane()].first;
         let repeated = header.is(Kind::Offer) && self.has_offer(&header.signature);
         let misplaced =
-            header.signature.is_collective() || arriving == Some(key(&header.signature));
-        if repeated || misplaced || header.len != 0 {
+            arriving.is_some_and(|first| first.signature.channel() == header.signature.channel());
+        if repeated || misplaced || header.len as usize != size_of::<u64>() {
             return Err(Error::protocol(link.from, "an offer out of place"));
         }
         if header.is(Kind::Offer) && self.held_offers == OFFERS {
@@ -122,24 +117,24 @@ impl Inbound {
     }
 
     pub(super) fn has_offer(&self, signature: &Signature) -> bool {
-        self.offers.contains_key(&key(signature))
+        self.offers.contains_key(&signature.channel())
     }
 
     /// Notes an offer that a receive has granted, or with no `taker`, one that is held.
     pub(super) fn keep_offer(&mut self, header: &Header, taker: Option<OpId>) {
-        let offer = Offer { element: header.signature.element, total: header.total, taker };
-        let was_held = self.offers.insert(key(&header.signature), offer).is_some();
+        let offer = Offer { signature: header.signature, total: header.total, taker };
+        let was_held = self.offers.insert(header.signature.channel(), offer).is_some();
         self.held_offers = self.held_offers + usize::from(taker.is_none()) - usize::from(was_held);
     }
 
     #[inline]
     pub(super) fn route(&self, signature: &Signature) -> Route {
-        self.lanes[usize::from(signature.is_collective())].route
+        self.lanes[signature.lane()].route
     }
 
     #[inline]
     pub(super) fn set_route(&mut self, signature: &Signature, route: Route) {
-        self.lanes[usize::from(signature.is_collective())].route = route;
+        self.lanes[signature.lane()].route = route;
     }
 
     /// Whether a message has begun or been offered, and has not come whole.
@@ -151,10 +146,10 @@ impl Inbound {
     /// A receive has taken a segment, so its credit is owed.
     #[inline]
     pub(super) fn took(&mut self, header: &Header, first: bool) {
-        match u64::from(header.len) {
-            len if header.signature.is_collective() => self.owed.add_frame(len),
-            len if header.is(Kind::Data) => self.owed.add_segment(len, first),
-            _ => {}
+        match (header.is(Kind::Data), header.signature.is_collective()) {
+            (true, true) => self.owed.add_frame(header.len.into()),
+            (true, false) => self.owed.add_segment(header.len.into(), first),
+            (false, _) => {}
         }
     }
 
@@ -167,7 +162,7 @@ impl Inbound {
     }
 
     /// As much of what is owed as one header carries.
-    #[inline]
+    #[inline(always)]
     pub(super) fn credit(&mut self) -> Credit {
         if self.owed.is_empty() {
             return Credit::default();
@@ -177,7 +172,8 @@ impl Inbound {
         credit
     }
 
-    /// The `total` of a `Credit` frame that is about to go, or `None` if nothing is owed.
+    /// What a `Credit` frame that is about to go returns of the window for granted messages, or
+    /// `None` if nothing at all is owed.
     pub(super) fn credit_frame(&mut self) -> Option<u64> {
         self.credit_due = false;
         (self.streamed > 0 || !self.owed.is_empty()).then(|| std::mem::take(&mut self.streamed))
@@ -203,27 +199,29 @@ impl Inbound {
     fn admit_message(&mut self, link: Link<'_>, header: &Header) -> Result<()> {
         let signature = &header.signature;
         link.check_length(header)?;
-        let offered = !self.offers.is_empty() && !signature.is_collective();
+        let offered = !self.offers.is_empty();
         let route = if offered { self.settle_offer(link, header)? } else { Route::Unmatched };
         self.set_route(signature, route);
         match (header.is(Kind::Granted), route) {
             (true, Route::Granted(_)) => Ok(()),
             (true, _) => Err(link.overrun("limits")),
-            (false, _) if signature.is_collective() => Ok(()),
-            (false, _) => self
-                .spent
-                .charge_message(header.total, link.limits)
-                .map_err(|cap| link.overrun(cap)),
+            (false, _) => {
+                match self.spent.charge(signature.is_collective(), header.total, link.limits) {
+                    Ok(()) => Ok(()),
+                    Err(_) if signature.is_collective() => {
+                        Err(link.overrun("window for collectives"))
+                    }
+                    Err(cap) => Err(link.overrun(cap)),
+                }
+            }
         }
     }
 
     #[inline(never)]
     fn settle_offer(&mut self, link: Link<'_>, header: &Header) -> Result<Route> {
-        match self.offers.remove(&key(&header.signature)) {
+        match self.offers.remove(&header.signature.channel()) {
             None => Ok(Route::Unmatched),
-            Some(offer)
-                if (offer.element, offer.total) != (header.signature.element, header.total) =>
-            {
+            Some(offer) if (offer.signature, offer.total) != (header.signature, header.total) => {
                 Err(Error::protocol(link.from, "another message than it offered"))
             }
             Some(Offer { taker: Some(id), .. }) => Ok(Route::Granted(id)),
@@ -252,10 +250,6 @@ impl Link<'_> {
         );
         Error::blaming(from, ErrorKind::PendingCap, message)
     }
-}
-
-fn key(signature: &Signature) -> (u64, u32) {
-    (signature.group, signature.tag)
 }
 
 #[cfg(test)]
@@ -288,7 +282,7 @@ mod tests {
         let mut inbound = Inbound::default();
         (0..OFFERS as u32)
             .for_each(|tag| inbound.keep_offer(&header(Kind::Offer, tag, 1, 0), None));
-        let one_more = header(Kind::Offer, u32::MAX, 1, 0);
+        let one_more = header(Kind::Offer, u32::MAX, 1, 8);
         assert!(inbound.admit_offer(LINK, &one_more).is_err());
         inbound.keep_offer(&header(Kind::Offer, 0, 1, 0), Some(7));
         inbound.admit_offer(LINK, &one_more).unwrap();

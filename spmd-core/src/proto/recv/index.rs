@@ -131,7 +131,9 @@ impl Index {
         let mut sorted = std::mem::take(&mut self.sorted);
         sorted.extend(events);
         sorted.sort_unstable_by_key(|&(time, _)| time);
-        sorted.drain(..).for_each(|(time, key)| add(self, key, time));
+        for (time, key) in sorted.drain(..) {
+            add(self, key, time);
+        }
         self.sorted = sorted;
     }
 

@@ -15,34 +15,27 @@ pub(crate) use op::{Length, RecvOp};
 pub(crate) use sink::{Append, Combine, Side, Sink};
 pub(super) use unexpected::Unexpected;
 
+use super::call::Call;
 use super::outbox::Outbox;
 use super::peers::PerPeer;
 use super::send::OpId;
+use super::sites::Sites;
 use crate::error::{Error, Result};
 use crate::transport::Payload;
-use crate::wire::{Credit, Header, Kind, Limits, Signature};
+use crate::wire::{Credit, Element, Header, Kind, Limits, Signature};
 
 /// The receives that are under way. Their owner keeps them, because they borrow its buffers.
 pub(crate) trait Posted {
-    /// The oldest receive that [matches](RecvOp::matches) a message.
+    /// The oldest receive on the signature's channel that is [posted for](RecvOp::is_posted_for)
+    /// that source. A collective's receive so meets the frames of any other call of its group,
+    /// which then show as a mismatch.
     fn find(&mut self, source: usize, signature: &Signature) -> Option<OpId>;
-    /// Collectives and point-to-point calls number their receives apart.
-    fn get(&mut self, collective: bool, id: OpId) -> Option<(&mut RecvOp, Sink<'_>)>;
+    /// A receive that a frame is about to move on, and its call.
+    fn get(&mut self, id: OpId) -> Option<(&Call, &mut RecvOp<'static>)>;
+    /// More has come of a message that the latest probe is going to find.
+    fn probe_has_moved(&mut self);
     /// False if frames from that rank would only be held, and the call can go on without them.
-    fn awaits(&self, _source: usize) -> bool {
-        true
-    }
-}
-
-/// No receives.
-impl Posted for () {
-    fn find(&mut self, _: usize, _: &Signature) -> Option<OpId> {
-        None
-    }
-
-    fn get(&mut self, _: bool, _: OpId) -> Option<(&mut RecvOp, Sink<'_>)> {
-        None
-    }
+    fn awaits(&self, source: usize) -> bool;
 }
 
 pub(crate) struct Matcher {
@@ -80,11 +73,6 @@ impl Matcher {
     }
 
     #[inline]
-    pub(super) fn limits(&self) -> &Limits {
-        &self.limits
-    }
-
-    #[inline]
     pub(super) fn unexpected(&self) -> &Unexpected {
         &self.unexpected
     }
@@ -97,16 +85,20 @@ impl Matcher {
         (from, header): (usize, &Header),
         posted: &mut impl Posted,
         outbox: &mut Outbox,
-        feed: impl FnOnce(&mut RecvOp, Sink<'_>) -> R,
+        feed: impl FnOnce(&mut RecvOp<'_>) -> R,
     ) -> Option<R> {
         let peer = self.peers.get_mut(from)?;
-        (!peer.is_busy() && self.sighting.is_none()).then_some(())?;
+        if peer.is_busy() || self.sighting.is_some() {
+            return None;
+        }
         let id = posted.find(from, &header.signature)?;
-        let (op, sink) = posted.get(header.signature.is_collective(), id)?;
-        op.fits(header).then_some(())?;
+        let (call, op) = posted.get(id)?;
+        if !op.fits(call, header) {
+            return None;
+        }
         peer.admit_taken(header, &self.limits)?;
         op.take(from, header);
-        let fed = feed(op, sink);
+        let fed = feed(op);
         if peer.should_credit(&self.limits, false) {
             outbox.signal(from, Kind::Credit);
         }
@@ -131,19 +123,21 @@ impl Matcher {
     #[inline(always)]
     pub(super) fn route(
         &mut self,
-        from: usize,
-        header: &Header,
+        (from, header): (usize, &Header),
         posted: &mut impl Posted,
+        sites: &Sites,
         outbox: &mut Outbox,
     ) -> Result<Option<OpId>, Fault> {
         let (peer, signature) = (self.peers.at(from), &header.signature);
         let (id, first) = match peer.route(signature) {
-            Route::Unmatched => match pair(self.rank, from, header, posted)? {
+            Route::Unmatched => match pair(self.rank, (from, header), posted, sites)? {
                 Some(id) => (id, true),
                 None => return Ok(None),
             },
             Route::Granted(id) => {
-                posted.get(false, id).map(|(op, _)| op.meet(self.rank, from, header));
+                if let Some((_, op)) = posted.get(id) {
+                    op.take(from, header);
+                }
                 (id, true)
             }
             Route::To(id) => (id, false),
@@ -184,6 +178,7 @@ impl Matcher {
         &mut self,
         (from, header, payload): (usize, &Header, Payload),
         posted: &mut impl Posted,
+        sites: &Sites,
         outbox: &mut Outbox,
     ) -> Result<(), Fault> {
         if header.is(Kind::ExtraOffer) && !self.overflowing.contains(&from) {
@@ -197,8 +192,8 @@ impl Matcher {
         if peer.has_offer(&header.signature) {
             return Ok(());
         }
-        if let Some(id) = pair(self.rank, from, header, posted)? {
-            self.grant(from, header, id, outbox);
+        if let Some(id) = pair(self.rank, (from, header), posted, sites)? {
+            self.grant((from, header, &payload), id, outbox);
         } else if header.is(Kind::Offer) {
             peer.keep_offer(header, None);
             self.unexpected.push(from, header, payload);
@@ -212,14 +207,17 @@ impl Matcher {
     #[inline(always)]
     pub(super) fn post(
         &mut self,
-        (id, op, sink): (OpId, &mut RecvOp, Sink<'_>),
+        id: OpId,
+        call: &Call,
+        op: &mut RecvOp<'_>,
+        sites: &Sites,
         outbox: &mut Outbox,
     ) -> Result<(), Fault> {
         op.post();
         if self.unexpected.is_empty() && self.overflowing.is_empty() {
             return Ok(());
         }
-        self.take_held(id, op, sink, outbox)
+        self.take_held(id, call, op, sites, outbox)
     }
 
     /// Starts a probe, which lasts until the next one.
@@ -228,7 +226,10 @@ impl Matcher {
             self.sighting = None;
         }
         if !self.overflowing.is_empty() && self.probed().is_none() {
-            self.want(pattern, outbox);
+            let signature =
+                Signature::of_message(pattern.group, pattern.tag.unwrap_or(0), Element::BYTE);
+            let any_tag = pattern.tag.is_none();
+            self.want(pattern.source, &signature, any_tag, outbox);
         }
     }
 
@@ -259,16 +260,18 @@ impl Matcher {
     }
 
     /// The credit for a frame to `dest` to carry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn credit(&mut self, dest: usize) -> Credit {
-        self.peers.get_mut(dest).map(Inbound::credit).unwrap_or_default()
+        match self.peers.get_mut(dest) {
+            Some(peer) => peer.credit(),
+            None => Credit::default(),
+        }
     }
 
-    /// A `Credit` frame for `dest`, unless nothing is owed any more.
-    pub(super) fn credit_frame(&mut self, dest: usize) -> Option<Header> {
-        let mut header = Header::new(Kind::Credit);
-        header.total = self.peers.at(dest).credit_frame()?;
-        Some(header)
+    /// The payload of a `Credit` frame for `dest`, unless nothing is owed any more.
+    pub(super) fn credit_payload(&mut self, dest: usize) -> Option<Vec<u8>> {
+        let streamed = self.peers.at(dest).credit_frame()?;
+        Some(if streamed == 0 { Vec::new() } else { streamed.to_ne_bytes().into() })
     }
 
     #[inline]
@@ -283,11 +286,12 @@ impl Matcher {
     fn take_held(
         &mut self,
         id: OpId,
-        op: &mut RecvOp,
-        mut sink: Sink<'_>,
+        call: &Call,
+        op: &mut RecvOp<'_>,
+        sites: &Sites,
         outbox: &mut Outbox,
     ) -> Result<(), Fault> {
-        let signature = op.call().signature;
+        let signature = call.signature;
         let pattern =
             Pattern { group: signature.group, source: op.source(), tag: Some(signature.tag) };
         let key = match op.source() {
@@ -299,20 +303,21 @@ impl Matcher {
             && let Some(&header) = self.unexpected.first(key)
         {
             let source = key.source as usize;
-            if first && !taken(op.meet(self.rank, source, &header), source, &header)? {
+            if first && !taken(op.meet(call, self.rank, (source, &header), sites), source, &header)?
+            {
                 return Ok(());
             }
-            let payload = self.unexpected.pop(key);
+            let Some(payload) = self.unexpected.pop(key) else { break };
             let peer = self.peers.at(source);
             if header.is_offer() {
                 match peer.route(&signature) == Route::AfterOffer && !peer.has_offer(&signature) {
                     // Credit has paid for it since, and its first segment is half read.
                     true => peer.set_route(&signature, Route::Granted(id)),
-                    false => self.grant(source, &header, id, outbox),
+                    false => self.grant((source, &header, &payload), id, outbox),
                 }
                 return Ok(());
             }
-            payload.inspect(|payload| payload.read(|bytes| op.feed(sink.reborrow(), bytes)));
+            payload.read(|bytes| op.feed(bytes));
             peer.took(&header, std::mem::take(&mut first));
             if peer.should_credit(&self.limits, self.overflowing.contains(&source)) {
                 outbox.signal(source, Kind::Credit);
@@ -323,27 +328,39 @@ impl Matcher {
         }
         match op.source() {
             Some(source) if !first => self.peers.at(source).set_route(&signature, Route::To(id)),
-            _ if !signature.is_collective() => self.want(pattern, outbox),
-            _ => {}
+            source => {
+                // A probe must not show the message that this receive is about to be offered.
+                self.sighting.take_if(|seen| seen.tag == signature.tag);
+                self.want(source, &signature, false, outbox);
+            }
         }
         Ok(())
     }
 
-    fn grant(&mut self, from: usize, offer: &Header, id: OpId, outbox: &mut Outbox) {
+    fn grant(
+        &mut self,
+        (from, offer, number): (usize, &Header, &Payload),
+        id: OpId,
+        outbox: &mut Outbox,
+    ) {
         self.sighting.take_if(|seen| (seen.source, seen.tag) == (from, offer.signature.tag));
         self.peers.at(from).keep_offer(offer, Some(id));
-        outbox.push(from, Header::of_message(Kind::Grant, offer.signature, 0), Vec::new());
+        let grant = Header::of_message(Kind::Grant, offer.signature, 0);
+        outbox.push(from, grant, number.read(<[u8]>::to_vec));
     }
 
-    /// Asks the peers whose offers may have been dropped for one that fits the pattern.
-    fn want(&self, pattern: Pattern, outbox: &mut Outbox) {
-        let mut want = Header::new(Kind::Want);
-        let Signature { group, tag, count, .. } = &mut want.signature;
-        (*group, *tag, *count) =
-            (pattern.group, pattern.tag.unwrap_or(0), pattern.tag.is_some().into());
+    /// Asks `source`, or all peers, for an offer that this rank may have dropped.
+    fn want(
+        &self,
+        source: Option<usize>,
+        signature: &Signature,
+        any_tag: bool,
+        outbox: &mut Outbox,
+    ) {
         for &peer in &self.overflowing {
-            if pattern.source.is_none_or(|source| source == peer) {
-                outbox.push(peer, want, Vec::new());
+            if source.is_none_or(|source| source == peer) {
+                let payload = if any_tag { vec![1] } else { Vec::new() };
+                outbox.push(peer, Header::of_message(Kind::Want, *signature, 0), payload);
             }
         }
     }
@@ -359,14 +376,14 @@ impl Found {
 #[inline(always)]
 fn pair(
     rank: usize,
-    from: usize,
-    header: &Header,
+    (from, header): (usize, &Header),
     posted: &mut impl Posted,
+    sites: &Sites,
 ) -> Result<Option<OpId>, Fault> {
     while let Some(id) = posted.find(from, &header.signature)
-        && let Some((op, _)) = posted.get(header.signature.is_collective(), id)
+        && let Some((call, op)) = posted.get(id)
     {
-        if taken(op.meet(rank, from, header), from, header)? {
+        if taken(op.meet(call, rank, (from, header), sites), from, header)? {
             return Ok(Some(id));
         }
     }

@@ -1,5 +1,7 @@
 //! Where the bytes of a message go.
 
+use std::collections::TryReserveError;
+
 use bytemuck::Pod;
 
 pub(crate) enum Sink<'a> {
@@ -29,18 +31,7 @@ pub(crate) trait Append {
     /// The size of an element.
     fn unit(&self) -> usize;
     /// `expected` more bytes are said to follow these.
-    fn append(&mut self, elements: &[u8], expected: u64);
-}
-
-impl Sink<'_> {
-    #[inline]
-    pub(crate) fn reborrow(&mut self) -> Sink<'_> {
-        match self {
-            Self::Copy(buffer) => Sink::Copy(buffer),
-            Self::Fold(buffer, op, side) => Sink::Fold(buffer, *op, *side),
-            Self::Append(vector) => Sink::Append(*vector),
-        }
-    }
+    fn append(&mut self, elements: &[u8], expected: u64) -> Result<(), TryReserveError>;
 }
 
 /// For calls that combine nothing.
@@ -52,33 +43,19 @@ impl Combine for () {
     fn combine(&mut self, _: &mut [u8], _: &[u8], _: Side) {}
 }
 
-impl<A: Append + ?Sized> Append for &mut A {
-    fn unit(&self) -> usize {
-        (**self).unit()
-    }
-
-    fn append(&mut self, elements: &[u8], expected: u64) {
-        (**self).append(elements, expected);
-    }
-}
-
 impl<E: Pod> Append for Vec<E> {
     fn unit(&self) -> usize {
         size_of::<E>()
     }
 
-    fn append(&mut self, elements: &[u8], expected: u64) {
+    fn append(&mut self, elements: &[u8], expected: u64) -> Result<(), TryReserveError> {
         let count = elements.len() / size_of::<E>();
         if self.capacity() - self.len() < count {
             // Memory follows the bytes that have come, not the length that the peer announced.
             let expected = usize::try_from(expected).unwrap_or(usize::MAX) / size_of::<E>();
-            self.reserve_exact(count + expected.min(3 * (self.len() + count)));
+            self.try_reserve_exact(count + expected.min(3 * (self.len() + count)))?;
         }
-        match bytemuck::try_cast_slice(elements) {
-            Ok(aligned) => self.extend_from_slice(aligned),
-            Err(_) => self.extend(
-                elements.chunks_exact(size_of::<E>()).map(bytemuck::pod_read_unaligned::<E>),
-            ),
-        }
+        spmd_kernels::append(self, elements);
+        Ok(())
     }
 }

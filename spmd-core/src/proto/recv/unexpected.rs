@@ -27,6 +27,7 @@ pub(crate) struct Unexpected {
     collectives: FxHashMap<(u64, u64), usize>,
     /// Ticks whenever a frame comes or goes.
     clock: u64,
+    arrivals: u64,
     index: Index,
 }
 
@@ -50,13 +51,20 @@ impl Unexpected {
         self.lists.is_empty()
     }
 
+    /// A number that changes whenever a frame of a point-to-point message comes.
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
     pub(super) fn push(&mut self, source: usize, header: &Header, payload: Payload) {
         let key = Key::new(source, &header.signature);
         let slot = self.store(header, payload);
         match self.lists.entry(key) {
             Entry::Occupied(mut list) => {
                 let last = std::mem::replace(&mut list.get_mut().last, slot);
-                self.slots[last].iter_mut().for_each(|last| last.next = Some(slot));
+                if let Some(last) = &mut self.slots[last] {
+                    last.next = Some(slot);
+                }
             }
             Entry::Vacant(place) => {
                 place.insert(List { first: slot, last: slot, served: self.clock });
@@ -72,7 +80,9 @@ impl Unexpected {
     pub(super) fn restore(&mut self, source: usize, header: &Header, payload: Payload) {
         let (key, slot) = (Key::new(source, &header.signature), self.store(header, payload));
         let next = self.lists.get(&key).map(|list| list.first);
-        self.slots[slot].iter_mut().for_each(|slot| (slot.next, slot.arrived) = (next, 0));
+        if let Some(slot) = &mut self.slots[slot] {
+            (slot.next, slot.arrived) = (next, 0);
+        }
         let list = self.lists.entry(key).or_insert(List { first: slot, last: slot, served: 0 });
         list.first = slot;
         self.index = Index::default();
@@ -161,6 +171,7 @@ impl Unexpected {
         // Each frame counts as its share of its message.
         let shares = frames.filter(|header| !header.signature.is_collective()).map(|header| {
             match header.len {
+                _ if header.is_offer() => 1.0,
                 0 => 1.0,
                 len => f64::from(len) / header.total as f64,
             }
@@ -188,6 +199,8 @@ impl Unexpected {
     fn store(&mut self, header: &Header, payload: Payload) -> usize {
         if header.signature.is_collective() {
             *self.count_of(&header.signature).or_default() += 1;
+        } else {
+            self.arrivals += 1;
         }
         self.clock += 1;
         let slot = self.free.pop().unwrap_or_else(|| {

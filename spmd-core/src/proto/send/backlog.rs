@@ -1,8 +1,11 @@
-//! The point-to-point sends to one peer that could not go out at once.
+//! The sends to one peer that could not go out at once.
 //!
-//! Sends with one group and tag go in order, so only the first of each is in play. It is *ready* if
-//! it is paid for, and otherwise it is *offered*, until credit comes or a receive grants it. Ready
-//! sends go out one whole message after another.
+//! Sends on one channel go in order, so only the first of each is in play. It is *ready* if it is
+//! paid for, and otherwise it is *offered*, until credit comes or a receive grants it. In each lane,
+//! ready sends go out one whole message after another.
+//!
+//! A grant needs no credit. So a collective that the receiver has not started may use up the window,
+//! and still does not hold up the collectives of other groups.
 //!
 //! A receiver holds a bounded number of offers, yet a receive must be able to reach any send. So
 //! the offers past that number are *extra*: the receiver drops one that it has no use for, and asks
@@ -15,34 +18,46 @@ use rustc_hash::FxHashMap;
 use super::op::OpId;
 use crate::proto::credit::Account;
 use crate::proto::outbox::Outbox;
-use crate::wire::{Cap, Header, Kind, Limits, Signature};
+use crate::wire::{Cap, Channel, Header, Kind, Limits, Signature};
 
 /// How many offers from one peer a receiver holds.
 pub(crate) const OFFERS: usize = 1024;
 
-/// A group and a tag.
-type Key = (u64, u32);
-
 #[derive(Default)]
 pub(super) struct Backlog {
     /// No queue is empty.
-    queues: FxHashMap<Key, Queue>,
-    /// The queues whose first send is ready, in the order in which they go out.
-    ready: VecDeque<Key>,
-    /// The offers that credit may yet pay for, by number.
-    payable: BTreeMap<u64, Key>,
+    queues: FxHashMap<Channel, Queue>,
+    /// By [`Signature::lane`].
+    lanes: [Lane; 2],
+    /// The tags of the extra offers that are neither paid for nor granted, by group and number.
+    open_extras: BTreeMap<(u64, u64), u32>,
     last_offer: u64,
     /// How many offers of each kind are out.
     offers: usize,
     extra_offers: usize,
 }
 
+#[derive(Default)]
+struct Lane {
+    /// The channels whose first send is ready, in the order in which they go out.
+    ready: VecDeque<Channel>,
+    /// The offers that credit may yet pay for, by number.
+    payable: BTreeMap<u64, Channel>,
+}
+
 struct Queue {
-    /// Each send with its signature and length.
-    sends: VecDeque<(OpId, Signature, u64)>,
+    /// Each send with the header of its frames.
+    sends: VecDeque<(OpId, Header)>,
     /// The first send's offer, which stays out until its first segment has gone.
-    offer: Option<Header>,
+    offer: Option<Offer>,
     state: State,
+}
+
+#[derive(Clone, Copy)]
+struct Offer {
+    /// `Offer` or `ExtraOffer`.
+    kind: Kind,
+    number: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -67,38 +82,50 @@ impl Backlog {
         self.queues.is_empty()
     }
 
-    pub(super) fn push(&mut self, id: OpId, signature: Signature, total: u64, terms: Terms<'_>) {
-        let key = (signature.group, signature.tag);
-        let new = || Queue { sends: VecDeque::new(), offer: None, state: State::Ready(Kind::Data) };
-        let sends = &mut self.queues.entry(key).or_insert_with(new).sends;
-        sends.push_back((id, signature, total));
+    /// Whether a new message would neither overtake one on its channel, nor cut into another.
+    #[inline]
+    pub(super) fn is_clear_for(&self, signature: &Signature) -> bool {
+        self.is_empty()
+            || self.lanes[signature.lane()].ready.is_empty()
+                && !self.queues.contains_key(&signature.channel())
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.ready.is_empty())
+    }
+
+    pub(super) fn push(&mut self, id: OpId, header: Header, terms: Terms<'_>) {
+        let (channel, state) = (header.signature.channel(), State::Ready(Kind::Data));
+        let new = || Queue { sends: VecDeque::with_capacity(1), offer: None, state };
+        let sends = &mut self.queues.entry(channel).or_insert_with(new).sends;
+        sends.push_back((id, header));
         if sends.len() == 1 {
-            self.play_first(key, terms);
+            self.play_first(channel, terms);
         }
     }
 
-    /// The send whose turn it is, and the kind of its frames.
-    pub(super) fn current(&self) -> Option<(OpId, Kind)> {
-        let queue = &self.queues[self.ready.front()?];
-        let State::Ready(kind) = queue.state else { return None };
-        Some((queue.sends[0].0, kind))
+    /// The send whose turn it is in a lane, and the header of its frames.
+    pub(super) fn current(&self, lane: usize) -> Option<(OpId, Header)> {
+        let queue = &self.queues[self.lanes[lane].ready.front()?];
+        let (State::Ready(kind), (id, header)) = (queue.state, queue.sends[0]) else { return None };
+        Some((id, header.with_kind(kind)))
     }
 
-    /// The limit that holds the sends with this group and tag.
-    pub(super) fn obstacle(&self, signature: &Signature) -> Option<Cap> {
-        match self.queues.get(&(signature.group, signature.tag))?.state {
+    /// The limit that holds the sends on a channel.
+    pub(super) fn obstacle(&self, channel: Channel) -> Option<Cap> {
+        match self.queues.get(&channel)?.state {
             State::Offered(cap) => Some(cap),
             State::Ready(_) => None,
         }
     }
 
-    /// A segment of the current send has gone.
-    pub(super) fn advance(&mut self, was_last: bool, terms: Terms<'_>) {
-        let key = self.ready[0];
-        let queue = self.queues.get_mut(&key).expect("a ready key has a queue");
-        match queue.offer.take().map(|offer| offer.is(Kind::Offer)) {
-            Some(true) => self.offers -= 1,
-            Some(false) => {
+    /// A segment of a lane's current send has gone.
+    pub(super) fn advance(&mut self, lane: usize, was_last: bool, terms: Terms<'_>) {
+        let channel = self.lanes[lane].ready[0];
+        let queue = self.queues.get_mut(&channel).expect("a ready channel has a queue");
+        match queue.offer.take() {
+            Some(Offer { kind: Kind::Offer, .. }) => self.offers -= 1,
+            Some(_) => {
                 self.extra_offers -= 1;
                 if self.extra_offers == 0 {
                     terms.outbox.signal(terms.dest, Kind::Drained);
@@ -107,74 +134,99 @@ impl Backlog {
             None => {}
         }
         if was_last {
-            self.ready.pop_front();
+            self.lanes[lane].ready.pop_front();
             queue.sends.pop_front();
             match queue.sends.is_empty() {
-                true => drop(self.queues.remove(&key)),
-                false => self.play_first(key, terms),
+                true => drop(self.queues.remove(&channel)),
+                false => self.play_first(channel, terms),
             }
         }
     }
 
     /// Pays for offered sends, oldest first, after credit has come.
-    #[inline]
     pub(super) fn pay(&mut self, account: &mut Account, limits: &Limits) {
-        while let Some((&number, &key)) = self.payable.first_key_value()
-            && account.charge_message(self.queues[&key].sends[0].2, limits).is_ok()
-        {
-            self.settle(key, number, Kind::Data);
+        for lane in 0..self.lanes.len() {
+            while let Some((&number, &channel)) = self.lanes[lane].payable.first_key_value()
+                && let total = self.queues[&channel].sends[0].1.total
+                && account.charge(channel.tag.is_none(), total, limits).is_ok()
+            {
+                self.settle(channel, number, Kind::Data);
+            }
         }
     }
 
     /// A grant is stale if credit came first, and the message is already on its way.
-    pub(super) fn grant(&mut self, signature: &Signature) {
-        let key = (signature.group, signature.tag);
-        if self.open_offer(key).is_some_and(|offer| offer.signature.sequence == signature.sequence)
+    pub(super) fn grant(&mut self, channel: Channel, number: u64) {
+        if self.open_offer(channel).is_some_and(|(offer, _)| offer.number == number) {
+            self.settle(channel, number, Kind::Granted);
+        }
+    }
+
+    /// Answers a `Want` with the extra offer on that channel, or the oldest with a tag in its group.
+    pub(super) fn repeat_offer(&self, mut channel: Channel, any_tag: bool, terms: Terms<'_>) {
+        if any_tag {
+            let mut in_group =
+                self.open_extras.range((channel.group, 0)..=(channel.group, u64::MAX));
+            let Some((_, &tag)) = in_group.next() else { return };
+            channel.tag = Some(tag);
+        }
+        if let Some((offer @ Offer { kind: Kind::ExtraOffer, .. }, header)) =
+            self.open_offer(channel)
         {
-            self.settle(key, signature.sequence, Kind::Granted);
+            offer.send(header, terms);
         }
     }
 
-    /// The extra offer with which to answer a `Want`.
-    pub(super) fn wanted(&self, want: &Signature) -> Option<Header> {
-        let extra = |key: Key| self.open_offer(key).filter(|offer| offer.is(Kind::ExtraOffer));
-        if want.count == 1 {
-            return extra((want.group, want.tag));
-        }
-        let in_group = self.queues.keys().filter(|key| key.0 == want.group);
-        in_group.filter_map(|&key| extra(key)).min_by_key(|offer| offer.signature.sequence)
+    fn open_offer(&self, channel: Channel) -> Option<(Offer, Header)> {
+        let queue = self.queues.get(&channel)?;
+        let offer = queue.offer.filter(|_| matches!(queue.state, State::Offered(_)))?;
+        Some((offer, queue.sends[0].1))
     }
 
-    fn open_offer(&self, key: Key) -> Option<Header> {
-        self.queues.get(&key).filter(|queue| matches!(queue.state, State::Offered(_)))?.offer
+    fn settle(&mut self, channel: Channel, offer: u64, kind: Kind) {
+        let queue = self.queues.get_mut(&channel).expect("an offer has a queue");
+        queue.state = State::Ready(kind);
+        let lane = &mut self.lanes[queue.sends[0].1.signature.lane()];
+        lane.payable.remove(&offer);
+        lane.ready.push_back(channel);
+        self.open_extras.remove(&(channel.group, offer));
     }
 
-    fn settle(&mut self, key: Key, offer: u64, kind: Kind) {
-        self.payable.remove(&offer);
-        self.queues.entry(key).and_modify(|queue| queue.state = State::Ready(kind));
-        self.ready.push_back(key);
-    }
-
-    fn play_first(&mut self, key: Key, terms: Terms<'_>) {
-        let queue = self.queues.get_mut(&key).expect("the key has a queue");
-        let (_, signature, total) = queue.sends[0];
-        let Err(cap) = terms.account.charge_message(total, terms.limits) else {
+    fn play_first(&mut self, channel: Channel, terms: Terms<'_>) {
+        let queue = self.queues.get_mut(&channel).expect("the channel has a queue");
+        let (_, header) = queue.sends[0];
+        let lane = &mut self.lanes[header.signature.lane()];
+        let charge = |account: &mut Account| {
+            account.charge(channel.tag.is_none(), header.total, terms.limits)
+        };
+        let Err(cap) = charge(terms.account) else {
             queue.state = State::Ready(Kind::Data);
-            return self.ready.push_back(key);
+            return lane.ready.push_back(channel);
         };
-        let (kind, count) = match self.offers < OFFERS {
-            true => (Kind::Offer, &mut self.offers),
-            false => (Kind::ExtraOffer, &mut self.extra_offers),
-        };
-        *count += 1;
         self.last_offer += 1;
-        let signature = Signature { sequence: self.last_offer, ..signature };
-        let offer = Header::of_message(kind, signature, total);
-        (queue.offer, queue.state) = (Some(offer), State::Offered(cap));
-        if total <= terms.limits.pending_bytes {
-            self.payable.insert(self.last_offer, key);
+        let mut offer = Offer { kind: Kind::Offer, number: self.last_offer };
+        if self.offers < OFFERS {
+            self.offers += 1;
+        } else {
+            offer.kind = Kind::ExtraOffer;
+            self.extra_offers += 1;
+            self.open_extras.extend(channel.tag.map(|tag| ((channel.group, offer.number), tag)));
         }
-        terms.outbox.push(terms.dest, offer, Vec::new());
+        (queue.offer, queue.state) = (Some(offer), State::Offered(cap));
+        if charge(&mut Account::default()).is_ok() {
+            lane.payable.insert(offer.number, channel);
+        }
+        offer.send(header, terms);
+    }
+}
+
+impl Offer {
+    fn send(self, header: Header, terms: Terms<'_>) {
+        terms.outbox.push(
+            terms.dest,
+            header.with_kind(self.kind),
+            self.number.to_ne_bytes().into(),
+        );
     }
 }
 
@@ -182,6 +234,7 @@ impl Backlog {
 mod tests {
     use super::*;
     use crate::proto::call::Call;
+    use crate::wire::{Collective, WINDOW};
 
     const LIMITS: Limits = Limits { message: u64::MAX, pending: 9, pending_bytes: 100 };
 
@@ -194,35 +247,64 @@ mod tests {
             work(backlog, Terms { dest: 1, account, limits: &LIMITS, outbox });
         }
 
+        fn push(&mut self, id: OpId, signature: Signature, total: u64) {
+            let header = Header::of_message(Kind::Data, signature, total);
+            self.with(|backlog, terms| backlog.push(id, header, terms));
+        }
+
         fn start(&mut self, id: OpId, tag: u32, total: u64) {
-            self.with(|backlog, terms| backlog.push(id, Call::tagged(tag).signature, total, terms));
+            self.push(id, Call::tagged(tag).signature, total);
         }
 
         fn send_all(&mut self) -> Vec<(OpId, Kind)> {
             let mut sent = Vec::new();
-            while let Some(current) = self.0.current() {
-                sent.push(current);
-                self.with(|backlog, terms| backlog.advance(true, terms));
+            for lane in 0..2 {
+                while let Some((id, header)) = self.0.current(lane) {
+                    sent.push((id, header.kind().unwrap()));
+                    self.with(|backlog, terms| backlog.advance(lane, true, terms));
+                }
             }
             sent
         }
+
+        /// The tag and the number of the offer that answers a `Want`.
+        fn wanted(&mut self, tag: u32, any_tag: bool) -> Option<(u32, u64)> {
+            self.with(|backlog, terms| backlog.repeat_offer(tagged(tag), any_tag, terms));
+            let offer = self.2.pop()?;
+            Some((
+                offer.header.signature.tag,
+                u64::from_ne_bytes(offer.payload.try_into().unwrap()),
+            ))
+        }
     }
 
-    fn about(tag: u32, sequence: u64) -> Signature {
-        Signature { sequence, count: 1, ..Call::tagged(tag).signature }
+    fn tagged(tag: u32) -> Channel {
+        Channel { group: 0, tag: Some(tag) }
     }
 
     #[test]
     fn a_held_send_holds_only_those_with_its_tag() {
         let mut sender = Sender::default();
-        [(0, 7, 101), (1, 7, 1), (2, 8, 1)]
-            .into_iter()
-            .for_each(|(id, tag, total)| sender.start(id, tag, total));
+        for (id, tag, total) in [(0, 7, 101), (1, 7, 1), (2, 8, 1)] {
+            sender.start(id, tag, total);
+        }
         assert_eq!(sender.send_all(), [(2, Kind::Data)]);
         assert_eq!(sender.2.kinds(), [(1, Kind::Offer)]);
-        sender.0.grant(&about(7, 1));
+        sender.0.grant(tagged(7), 1);
         assert_eq!(sender.send_all(), [(0, Kind::Granted), (1, Kind::Data)]);
         assert!(sender.0.is_empty());
+    }
+
+    #[test]
+    fn a_group_that_fills_the_window_does_not_hold_up_another() {
+        let mut sender = Sender::default();
+        let of_group =
+            |group| Signature { group, ..Call::collective(Collective::Barrier, 1).signature };
+        sender.push(0, of_group(1), WINDOW - 4096);
+        sender.push(1, of_group(2), 8);
+        assert_eq!(sender.send_all(), [(0, Kind::Data)]);
+        sender.0.grant(of_group(2).channel(), 1);
+        assert_eq!(sender.send_all(), [(1, Kind::Granted)]);
     }
 
     #[test]
@@ -233,7 +315,7 @@ mod tests {
         sender.1 = Account::default();
         sender.0.pay(&mut sender.1, &LIMITS);
         assert_eq!(sender.send_all(), [(1, Kind::Data)]);
-        sender.0.grant(&about(7, 1));
+        sender.0.grant(tagged(7), 1);
         assert_eq!(sender.send_all(), []);
     }
 
@@ -242,9 +324,11 @@ mod tests {
         let (mut sender, last) = (Sender::default(), OFFERS as u32);
         (0..=last).for_each(|tag| sender.start(tag.into(), tag, 101));
         assert_eq!(sender.2.kinds()[OFFERS - 1..], [(1, Kind::Offer), (1, Kind::ExtraOffer)]);
-        assert!(sender.0.wanted(&about(0, 0)).is_none());
-        let offer = sender.0.wanted(&about(last, 0)).unwrap();
-        sender.0.grant(&offer.signature);
+        assert!(sender.wanted(0, false).is_none());
+        let (_, number) = sender.wanted(last, false).unwrap();
+        assert_eq!(sender.wanted(0, true), Some((last, number)));
+        sender.0.grant(tagged(last), number);
+        assert_eq!(sender.wanted(0, true), None);
         assert_eq!(sender.send_all(), [(last.into(), Kind::Granted)]);
         assert_eq!(sender.2.kinds(), [(1, Kind::Drained)]);
     }

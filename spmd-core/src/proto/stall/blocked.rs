@@ -3,28 +3,27 @@
 use crate::group::Group;
 use crate::proto::call::Call;
 use crate::proto::peers::Peers;
-use crate::proto::recv::RecvOp;
 use crate::wire::{Cap, Flow, Obstacle, Report, Signature};
 
 /// Put together from the operations that a waiting call has not finished.
 pub(crate) struct Blocked {
     call: Call,
     report: Report,
-    /// The ranks whose messages are part of the way in.
-    arriving: Vec<usize>,
+    /// The running collective that the call waits for.
+    collective: Option<Call>,
 }
 
 impl Blocked {
     pub(crate) fn in_call(call: &Call) -> Self {
-        Self { call: *call, report: Report::default(), arriving: Vec::new() }
+        Self { call: *call, report: Report::default(), collective: None }
     }
 
     pub(crate) fn call(&self) -> &Call {
         &self.call
     }
 
-    pub(crate) fn arriving(&self) -> &[usize] {
-        &self.arriving
+    pub(crate) fn collective(&self) -> Option<&Call> {
+        self.collective.as_ref()
     }
 
     pub(crate) fn awaits(&self, peer: usize) -> bool {
@@ -60,8 +59,17 @@ impl Blocked {
         }
     }
 
-    /// The call cannot return before this collective has finished.
-    pub(crate) fn on_collective(&mut self, signature: &Signature, group: &Group) {
+    /// The call waits for this running collective. A report has room for only one, so this returns
+    /// whether it is the first.
+    pub(crate) fn in_collective(&mut self, call: &Call) -> bool {
+        let is_first = self.collective.is_none();
+        self.collective.get_or_insert(*call);
+        is_first
+    }
+
+    /// The call cannot return before its collective, which is of that group, has finished.
+    pub(crate) fn needs_collective(&mut self, group: &Group) {
+        let Some(Call { signature, .. }) = &self.collective else { return };
         let (rank, root) = (group.member(group.rank()), signature.tag as usize);
         let needed =
             group.world_ranks().enumerate().filter(|&(place, peer)| match signature.flow() {
@@ -70,28 +78,14 @@ impl Blocked {
                 Some(Flow::FromRoot) => peer == root,
                 Some(Flow::ToRoot) => rank == root,
                 Some(Flow::Prefix) => place < group.rank(),
-                None => false,
+                Some(Flow::Neighbors) | None => false,
             });
         self.report.needs.extend(needed.map(|(_, peer)| peer as u32));
     }
 
-    pub(crate) fn on_receive(&mut self, op: &RecvOp, group: &Group, peers: &Peers) {
-        let Some(source) = op.source() else { return self.on_any(group, peers) };
-        self.on(source);
-        if !op.is_posted() {
-            self.arriving.push(source);
-        }
-    }
-
-    /// Adds what a collective beside the call waits for. If the call `needs` that collective, it
-    /// needs the same ranks.
-    pub(crate) fn include(&mut self, other: Self, needs: bool) {
-        self.report.waits_for.extend(other.report.waits_for);
-        self.report.needs.extend(other.report.needs.into_iter().filter(|_| needs));
-        self.arriving.extend(other.arriving);
-        if other.report.obstacle == Obstacle::Transient {
-            self.transient();
-        }
+    /// Adds what a collective waits for that runs beside the call.
+    pub(crate) fn in_background(&mut self, collective: Self) {
+        self.report.background.extend(collective.report.waits_for);
     }
 
     pub(crate) fn held_by(&mut self, dest: usize, cap: Cap) {
@@ -105,14 +99,18 @@ impl Blocked {
         self.report.obstacle = Obstacle::Transient;
     }
 
-    pub(crate) fn polling(&mut self) {
-        self.report.obstacle = Obstacle::Polling;
+    /// Notes whether the call returns even if nothing comes.
+    pub(crate) fn polling(mut self, only_polls: bool) -> Self {
+        if only_polls {
+            self.report.obstacle = Obstacle::Polling;
+        }
+        self
     }
 
     /// The part of this rank's report that the operations decide.
     pub(in crate::proto) fn into_report(mut self) -> Report {
-        let Report { waits_for, partners, needs, .. } = &mut self.report;
-        for ranks in [waits_for, partners, needs] {
+        let Report { waits_for, background, partners, needs, .. } = &mut self.report;
+        for ranks in [waits_for, background, partners, needs] {
             ranks.sort_unstable();
             ranks.dedup();
         }

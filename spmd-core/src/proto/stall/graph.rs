@@ -4,7 +4,10 @@
 //! which each has one of these reasons to be stuck:
 //!
 //! 1. Every rank that it waits for is stuck for this same reason, with no frame under way between
-//!    the two. Then nothing moves at all.
+//!    the two. Then nothing moves at all. A rank's pending sends and receives change nothing in
+//!    that, since any that could meet a wait of the set would have frames under way. A collective
+//!    can be freed by another rank's part of it that goes on in the background, though. So if any
+//!    of the set waits for a collective, each also counts as waiting for what its own are.
 //! 2. It needs a point-to-point message to pass between it and a rank of the set, with no frame
 //!    under way between the two. While that rank is in its call, it starts no such message.
 //! 3. It is in a collective that needs a rank of the set, which has not begun that collective.
@@ -28,14 +31,19 @@ pub(super) fn deadlocked(reports: &Reports<'_>) -> Edges {
         let (ours, theirs) = (reports[&rank].counts_with(peer), reports[&peer].counts_with(rank));
         (ours.sent, ours.taken) == (theirs.taken, theirs.sent)
     };
-    let motionless = largest_set(reports, |rank, set| {
-        let peers = ranks(&reports[&rank].waits_for);
-        let stuck = peers.clone().all(|peer| set.contains(&peer) && quiet(rank, peer));
-        peers.filter(|_| stuck).collect()
-    });
+    let motionless = |with_collectives: bool| {
+        largest_set(reports, |rank, set| {
+            let Report { waits_for, background, current, .. } = reports[&rank];
+            let background = if with_collectives { &background[..] } else { &[] };
+            let mut peers = ranks(waits_for).chain(ranks(background));
+            let stuck = (with_collectives || current.is_none())
+                && peers.all(|peer| set.contains(&peer) && quiet(rank, peer));
+            ranks(waits_for).filter(|_| stuck).collect()
+        })
+    };
     // The other reasons would leave out ranks that the error can just as well show.
-    if !motionless.is_empty() {
-        return motionless;
+    if let Some(edges) = [true, false].into_iter().map(motionless).find(|edges| !edges.is_empty()) {
+        return edges;
     }
     largest_set(reports, |rank, set| {
         let report = reports[&rank];
@@ -52,7 +60,9 @@ pub(super) fn deadlocked(reports: &Reports<'_>) -> Edges {
 pub(super) fn core(edges: &Edges) -> BTreeSet<usize> {
     let mut waiters = Edges::new();
     for (&rank, peers) in edges {
-        peers.iter().for_each(|&peer| waiters.entry(peer).or_default().push(rank));
+        for &peer in peers {
+            waiters.entry(peer).or_default().push(rank);
+        }
     }
     let mut rank = edges.keys().next().copied().unwrap_or_default();
     // Each round starts from a rank that reaches fewer others. Taking the farthest keeps them few.
@@ -140,6 +150,14 @@ mod tests {
         for obstacle in [Obstacle::Transient, Obstacle::Polling] {
             assert_eq!(stuck(&[(0, receiving(1)), (1, Report { obstacle, ..receiving(0) })]), []);
         }
+    }
+
+    #[test]
+    fn a_collective_in_the_background_can_free_only_a_rank_that_waits_for_one() {
+        let beside = Report { background: vec![2], begun: vec![[0, 1]], ..any_of(&[0]) };
+        let current = Some(Call::collective(Collective::AllReduce, 1).record());
+        assert_eq!(stuck(&[(0, Report { current, ..any_of(&[1]) }), (1, beside.clone())]), []);
+        assert_eq!(stuck(&[(0, any_of(&[1])), (1, beside)]), [0, 1]);
     }
 
     #[test]

@@ -90,7 +90,7 @@ impl Inquiry {
             let will_ask = with_us && report.is_blocked() && !report.needs.is_empty();
             self.turn = if will_ask { Turn::Theirs } else { Turn::Ours };
         }
-        for next in self.leads(&report) {
+        for next in self.leads(peer, &report) {
             self.reports.entry(next).or_insert_with(|| {
                 self.ranks.push(next);
                 None
@@ -147,7 +147,9 @@ impl Inquiry {
     /// A rank that came late answers the moment that it starts to wait, and so looks busy. It gets
     /// one more question before it is blamed, by when it has waited long enough to show it.
     pub(super) fn second_chance(&mut self, peer: usize, now: Duration) -> Option<usize> {
-        self.asked_again.insert(peer).then_some(())?;
+        if !self.asked_again.insert(peer) {
+            return None;
+        }
         self.reports.insert(peer, None)??;
         (self.answered, self.judged, self.last_news) = (self.answered - 1, self.answered - 1, now);
         Some(peer)
@@ -161,21 +163,30 @@ impl Inquiry {
         self.ranks[1..].iter().copied().filter(|&peer| !peers.has_left(peer))
     }
 
-    /// The ranks to ask because of a report.
-    fn leads(&self, report: &Report) -> Vec<usize> {
-        let is_higher = |peer: &&u32| **peer as usize >= self.ranks[0];
-        let leads: Vec<_> = match self.purpose {
-            Purpose::Blame => report.waits_for.iter().collect(),
-            Purpose::Deadlock if !report.is_blocked() => Vec::new(),
-            Purpose::Deadlock => {
-                let all_higher = report.waits_for.iter().all(|peer| is_higher(&peer));
-                let waits_for = report.waits_for.iter().filter(|_| all_higher);
-                waits_for
-                    .chain(report.partners.iter().chain(&report.needs).filter(is_higher))
-                    .collect()
+    /// The ranks to ask because of a rank's report.
+    fn leads(&self, rank: usize, report: &Report) -> Vec<usize> {
+        let asker = self.ranks[0];
+        let is_higher = |peer: &u32| *peer as usize >= asker;
+        let mut leads = Vec::new();
+        match self.purpose {
+            Purpose::Blame => {
+                leads.extend(&report.waits_for);
+                // The asker's collective may be one of those in that rank's background.
+                if rank != asker && self.report(asker).is_some_and(|own| own.current.is_some()) {
+                    leads.extend(&report.background);
+                }
             }
-        };
-        leads.into_iter().map(|&peer| peer as usize).collect()
+            Purpose::Deadlock if !report.is_blocked() => {}
+            Purpose::Deadlock => {
+                if report.waits_for.iter().all(is_higher) {
+                    leads.extend(&report.waits_for);
+                    leads.extend(report.background.iter().copied().filter(is_higher));
+                }
+                leads
+                    .extend(report.partners.iter().chain(&report.needs).copied().filter(is_higher));
+            }
+        }
+        leads.into_iter().map(|peer| peer as usize).collect()
     }
 }
 

@@ -119,6 +119,10 @@ impl Stall {
         !self.askers.is_empty()
     }
 
+    pub(super) fn has_answers(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
     pub(super) fn answer(&mut self, own: &Report, outbox: &mut Outbox) {
         let payload = own.encode();
         for asker in take(&mut self.askers) {
@@ -152,7 +156,7 @@ impl Stall {
         }
         if !is_timeout && watch.warning != Warning::Announced {
             watch.warning = Warning::Announced;
-            at.outbox.push_to_all(Header::new(Kind::Warning), Vec::new());
+            at.outbox.push_to_all(Header::new(Kind::WarningDue), Vec::new());
         }
         let nap = self.inquire(watch, Purpose::Blame, &mut at)?;
         let Some((culprit, why)) = self.blame(watch, rest, deadline, &mut at)? else {
@@ -166,9 +170,7 @@ impl Stall {
             return Err(Error::blaming(culprit, ErrorKind::Timeout, message));
         }
         self.note_warning(watch, at.location);
-        let mut given = Header::new(Kind::Warning);
-        given.total = 1;
-        at.outbox.push_to_all(given, Vec::new());
+        at.outbox.push_to_all(Header::new(Kind::WarningGiven), Vec::new());
         let advice = "raise Options::warn_after or SPMD_WARN_AFTER";
         let text = format!(
             "no progress for {deadline:.1?}, because {why}still waiting; if rank {culprit} is only slow, {advice}"

@@ -1,43 +1,101 @@
-//! Requests: operations that move while the program computes.
-//!
-//! A [`scope`] owns every operation and its buffer, and a [`Request`] is only a ticket. [`sends`] and
-//! [`receives`] are entries in tables, and collectives are futures that run in the [`background`].
-//! Whichever thread holds the scope's [`lock`] takes a [`turn`] for all of them: the program's thread
-//! when it waits, and the [`progress`] thread while it does not. Outside a scope none of this exists.
+//! The handle that starts requests, and its point-to-point calls.
 
-mod background;
-mod buffer;
-mod calls;
-mod index;
-mod lock;
-#[allow(unsafe_code)]
-mod progress;
-mod receives;
-mod request;
-mod scope;
-mod sends;
-mod ticket;
-mod turn;
+mod collectives;
 
-use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::rc::Rc;
+use std::cell::Cell;
+use std::fmt;
+use std::marker::PhantomData;
 
-pub use calls::Overlap;
-pub(super) use progress::Progress;
-pub use request::Request;
-use scope::Scope;
-use turn::Core;
+use bytemuck::{Pod, cast_slice};
 
 use super::World;
-use super::terms::Terms;
-use crate::driver::{self, Driver};
-use crate::error::{Error, Result, panic_text};
-use crate::proto::Method;
+use super::request::{Owned, Request};
+use super::terms::{Terms, resolve};
+use crate::endpoint::{Handle, Scope, Watcher};
+use crate::error::{Error, Result};
+use crate::group::Group;
+use crate::proto::{Call, Method, RecvOp, SendOp};
 use crate::transport::Transport;
+use crate::work::{Plan, Prepared, Received};
+
+/// Starts operations that move while the program computes. [`World::start`] gives one for buffers
+/// that are owned, and [`World::overlap`] passes its body one for buffers that may be borrowed.
+///
+/// Each call returns a [`Request`] at once. It takes its buffer by value, and
+/// [`wait`](Request::wait) gives that back. A buffer can be owned, like a `Vec`, or borrowed for
+/// `'env`, which outlasts the scope. So no code can touch a buffer while it is in flight:
+///
+/// ```compile_fail,E0506
+/// # spmd::mem::launch(1, |world| {
+/// let mut halo = [0.0; 8];
+/// world.overlap(|ops| {
+///     let request = ops.recv_into(0, 0, &mut halo[..]);
+///     halo[0] = 1.0;
+///     request.wait().map(drop)
+/// })?;
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// That holds even if the request is forgotten:
+///
+/// ```compile_fail,E0506
+/// # spmd::mem::launch(1, |world| {
+/// let mut edge = [0.0; 8];
+/// world.overlap(|ops| {
+///     std::mem::forget(ops.send(0, 0, &edge[..]));
+///     edge[0] = 1.0;
+///     Ok(())
+/// })?;
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// What the body itself declares ends before the scope does, so move it in, and do not lend it:
+///
+/// ```compile_fail,E0597
+/// # spmd::mem::launch(1, |world| {
+/// world.overlap(|ops| {
+///     let edge = vec![0.0; 8];
+///     ops.send(0, 0, &edge[..]);
+///     Ok(())
+/// })?;
+/// # Ok(()) }).unwrap();
+/// ```
+///
+/// Outside a scope, nothing can be lent:
+///
+/// ```compile_fail,E0597
+/// # spmd::mem::launch(1, |world| {
+/// let edge = vec![0.0; 8];
+/// world.start().send(0, 0, &edge[..]);
+/// # Ok(()) }).unwrap();
+/// ```
+pub struct Overlap<'env> {
+    scope: Scope<'env>,
+    not_sync: PhantomData<Cell<()>>,
+}
 
 impl<T: Transport> World<T> {
-    /// Runs `body`, which can start sends, receives and collectives that move while it computes.
+    /// A handle that starts requests on owned buffers. They can be stored, sent to another thread,
+    /// and waited for at any later time. Blocking calls work meanwhile.
+    ///
+    /// ```
+    /// # spmd::mem::launch(3, |world| {
+    /// use spmd::op::Sum;
+    ///
+    /// let norm = world.start().all_reduce_scalar(2.0, Sum);
+    /// let (next, previous) = ((world.rank() + 1) % 3, (world.rank() + 2) % 3);
+    /// world.send_recv(next, previous, 0, &[1], &mut [0])?;
+    /// assert_eq!(norm.wait()?, 6.0);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
+    /// A request that is dropped goes on. [`close`](Self::close) finishes those that are left.
+    #[doc(alias = "nonblocking")]
+    pub fn start(&self) -> Overlap<'static> {
+        Overlap::new(Scope::lasting(self.handle.clone()))
+    }
+
+    /// Runs `body`, which can start requests on borrowed buffers, and finishes them before it returns.
     ///
     /// ```
     /// # spmd::mem::launch(3, |world| {
@@ -56,61 +114,218 @@ impl<T: Transport> World<T> {
     /// # Ok(()) }).unwrap();
     /// ```
     ///
-    /// It finishes every request before it returns, and returns the first error that nobody waited
-    /// for. If `body` fails or panics while requests are unfinished, the world fails instead.
+    /// It returns the first error that nobody waited for. If `body` fails or panics while requests
+    /// are unfinished, the world fails instead.
     ///
     /// Any set of sends and receives that match completes, at any size and in any order. While the
     /// body computes, this rank is not waiting, so its timeout does not run.
     ///
-    /// The body runs on the calling thread. Operators may run on another, which the world starts
-    /// when it first needs it and keeps until it closes.
-    #[doc(alias = "MPI_Waitall", alias = "nonblocking", alias = "batch_isend_irecv")]
+    /// The body runs on the calling thread, and can make blocking calls too. Operators may run on the
+    /// rank's progress thread.
+    #[doc(alias = "MPI_Waitall", alias = "batch_isend_irecv")]
     #[track_caller]
-    pub fn overlap<'env, R>(
-        &'env mut self,
-        body: impl FnOnce(&Overlap<'env>) -> Result<R>,
-    ) -> Result<R> {
-        self.scope(body, |error| Some(error))
+    pub fn overlap<'env, R>(&self, body: impl FnOnce(&Overlap<'env>) -> Result<R>) -> Result<R> {
+        let call = Call::named(&Method::Named("overlap"));
+        Scope::run(&self.handle, call, |scope| body(&Overlap::new(scope)), |error| Some(error))
     }
 
     /// As [`overlap`](Self::overlap), for a body with an error type of its own.
     #[track_caller]
     pub fn try_overlap<'env, R, X: From<Error>>(
-        &'env mut self,
+        &self,
         body: impl FnOnce(&Overlap<'env>) -> Result<R, X>,
     ) -> Result<R, X> {
-        self.scope(body, |_| None)
+        let call = Call::named(&Method::Named("overlap"));
+        Scope::run(&self.handle, call, |scope| body(&Overlap::new(scope)), |_| None)
+    }
+}
+
+impl<'env> Overlap<'env> {
+    /// As [`World::rank`].
+    pub fn rank(&self) -> usize {
+        self.handle().group.rank()
     }
 
+    /// As [`World::size`].
+    pub fn size(&self) -> usize {
+        self.handle().group.size()
+    }
+
+    /// The same scope, with that group's ranks. Its requests may outlive the handle.
     #[track_caller]
-    fn scope<'env, R, X: From<Error>>(
-        &'env mut self,
-        body: impl FnOnce(&Overlap<'env>) -> Result<R, X>,
-        show: fn(&X) -> Option<&dyn Display>,
-    ) -> Result<R, X> {
-        let call = Terms::of(&Method::Named("overlap"), 0).call(&self.driver, &self.group);
-        if let Err(failure) = Driver::enter(&mut *self.driver, &call) {
-            Driver::exit(&mut *self.driver, &call);
-            return Err(driver::report(&mut *self.driver, &call, failure).into());
-        }
-        Driver::record_scope(&mut *self.driver);
-        let core = Core::new(&mut *self.driver, &mut self.scratch, &mut self.polling);
-        let scope = Rc::new(Scope::new(core, &self.progress));
-        let ops = Overlap::new(scope.clone(), self.group.clone());
-        let caught = self.progress.lend(&*scope, || {
-            catch_unwind(AssertUnwindSafe(|| {
-                let output = body(&ops)?;
-                scope.with(|state| state.finish(&call)).transpose()?;
-                Ok(output)
-            }))
-        });
-        scope.end(&call, || match &caught {
-            Ok(result) => {
-                let error = result.as_ref().err().and_then(show).map(|error| format!(": {error}"));
-                format!("failed in {call}, with requests unfinished{}", error.unwrap_or_default())
+    pub fn on(&self, group: &Group) -> Result<Overlap<'env>> {
+        let call = Call::named(&Method::Named("on"));
+        self.scope.call(&call, |state| state.check_owner(&call, group))?;
+        Ok(Self::new(self.scope.on(group)))
+    }
+
+    /// Fails the world on every rank with this error, whose kind it keeps. Returns the error for the
+    /// caller to return, or the earlier one if the world had already failed.
+    ///
+    /// It is for a library that builds a collective call from requests, and finds that it cannot
+    /// finish its part. A program gives up with [`World::abort`].
+    #[track_caller]
+    pub fn fail(&self, error: Error) -> Error {
+        let call = Call::named(&Method::Named("a call"));
+        let error = error.with_origin(self.handle().endpoint.facts().rank);
+        let failed = self.scope.call(&call, |state| Ok(state.fail_call(&call, error)));
+        failed.unwrap_or_else(|earlier| earlier)
+    }
+
+    /// Waits until one of the requests has finished, and removes it. Gives the index that it had,
+    /// and its result. The others keep their order.
+    ///
+    /// It looks through the whole list each time, which a [`RequestSet`](crate::RequestSet) does not.
+    /// An empty list is an [`InvalidArgument`](crate::ErrorKind::InvalidArgument).
+    #[doc(alias = "MPI_Waitany")]
+    #[track_caller]
+    pub fn wait_any<R>(&self, requests: &mut Vec<Request<'env, R>>) -> Result<(usize, R)> {
+        let call = Call::named(&Method::Named("wait_any"));
+        loop {
+            if let Some(index) = requests.iter().position(Request::has_finished) {
+                return Ok((index, requests.remove(index).wait()?));
             }
-            Err(panic) => format!("panicked: {}", panic_text(&**panic)),
-        });
-        caught.unwrap_or_else(|panic| resume_unwind(panic))
+            let (origins, watcher) =
+                (requests.iter().filter_map(Request::origin), Watcher::default());
+            let Some(first) = origins.clone().next() else {
+                let rank = self.handle().endpoint.facts().rank;
+                return Err(call.invalid(rank, "it needs at least one request"));
+            };
+            for origin in origins {
+                first.check_same_rank(origin, &call)?;
+                origin.watch(&call, &watcher, 0)?;
+            }
+            first.wait_for_any(&call, &watcher)?;
+        }
+    }
+
+    /// Starts a [`send`](World::send). It never holds up other operations, whatever its length.
+    /// Messages to one rank with one tag arrive in the order in which they were started.
+    ///
+    /// With `None` for the rank, nothing is sent.
+    #[doc(alias = "MPI_Isend", alias = "isend")]
+    #[track_caller]
+    pub fn send<E: Pod, B: AsRef<[E]> + Send + 'env>(
+        &self,
+        dest: impl Into<Option<usize>>,
+        tag: u32,
+        data: B,
+    ) -> Request<'env, B> {
+        let mut call = Terms::of(&Method::Tagged("send"), tag).element::<E>().call(self.handle());
+        let dest = match self.resolve(&call, "destination", dest.into()) {
+            Ok(Some(dest)) => dest,
+            nobody => {
+                return Request::at_once(self.scope.start_empty(call, nobody.map(drop)), data);
+            }
+        };
+        let is_sent = match self.scope.try_send(&mut call, dest, cast_slice(data.as_ref())) {
+            Ok(started) => return Request::at_once(started, data),
+            Err(is_sent) => is_sent,
+        };
+        self.post(
+            data,
+            |data, _| data,
+            false,
+            |data| {
+                let bytes = || cast_slice(B::as_ref(data));
+                let op = if is_sent { SendOp::unflushed(dest) } else { SendOp::new(dest, bytes()) };
+                (Plan::Messages(Some(op), None), call)
+            },
+        )
+    }
+
+    /// Starts a [`recv`](World::recv).
+    #[doc(alias = "MPI_Irecv", alias = "irecv")]
+    #[track_caller]
+    pub fn recv<E: Pod + Send>(&self, source: usize, tag: u32) -> Request<'env, Vec<E>> {
+        let call = Terms::of(&Method::Tagged("recv"), tag).element::<E>().call(self.handle());
+        let source = match self.resolve(&call, "source", Some(source)) {
+            Ok(source) => source,
+            Err(refusal) => {
+                return Request::at_once(self.scope.start_empty(call, Err(refusal)), Vec::new());
+            }
+        };
+        self.post(
+            Vec::new(),
+            |elements, _| elements,
+            false,
+            |elements| (Plan::Messages(None, Some(RecvOp::for_vector(source, elements))), call),
+        )
+    }
+
+    /// Starts a [`recv_any`](World::recv_any). Its result is the source and the message.
+    #[track_caller]
+    pub fn recv_any<E: Pod + Send>(&self, tag: u32) -> Request<'env, (usize, Vec<E>)> {
+        let call = Terms::of(&Method::Tagged("recv_any"), tag).element::<E>().call(self.handle());
+        self.post(
+            Vec::new(),
+            |elements, (source, _)| (source, elements),
+            true,
+            |elements| (Plan::Messages(None, Some(RecvOp::for_vector(None, elements))), call),
+        )
+    }
+
+    /// Starts a [`recv_into`](World::recv_into). Its result is the buffer, and the number of
+    /// elements received, which is 0 with `None` for the rank.
+    #[track_caller]
+    pub fn recv_into<E: Pod, B: AsMut<[E]> + Send + 'env>(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: u32,
+        buffer: B,
+    ) -> Request<'env, (B, usize)> {
+        let call = Terms::of(&Method::Tagged("recv_into"), tag).element::<E>().call(self.handle());
+        let source = match self.resolve(&call, "source", source.into()) {
+            Ok(Some(source)) => source,
+            nobody => {
+                return Request::at_once(
+                    self.scope.start_empty(call, nobody.map(drop)),
+                    (buffer, 0),
+                );
+            }
+        };
+        self.post(
+            buffer,
+            |buffer, (_, bytes)| (buffer, bytes / size_of::<E>()),
+            false,
+            |buffer| (Plan::Messages(None, Some(RecvOp::for_slice(source, buffer.as_mut()))), call),
+        )
+    }
+}
+
+impl<'env> Overlap<'env> {
+    fn new(scope: Scope<'env>) -> Self {
+        Self { scope, not_sync: PhantomData }
+    }
+
+    #[inline]
+    fn handle(&self) -> &Handle {
+        self.scope.handle()
+    }
+
+    #[inline]
+    fn resolve(&self, call: &Call, role: &str, rank: Option<usize>) -> Result<Option<usize>> {
+        rank.map(|rank| resolve(call, &self.handle().group, role, rank)).transpose()
+    }
+
+    /// Starts an operation on a buffer. `plan` runs before the endpoint is locked, so it can call
+    /// the buffer's own code. `output` makes the request's result.
+    #[inline(always)]
+    fn post<B: Send + 'env, R: Send + 'env>(
+        &self,
+        buffer: B,
+        output: fn(B, Received) -> R,
+        from_any: bool,
+        plan: impl for<'a> FnOnce(&'a mut B) -> (Plan<'a>, Call),
+    ) -> Request<'env, R> {
+        let (owned, ticket) = Owned::new(buffer, output);
+        let prepared = Prepared::new(owned, |owned| plan(owned.buffer()));
+        Request::post(&self.scope, prepared, from_any, ticket)
+    }
+}
+
+impl fmt::Debug for Overlap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Overlap").field("rank", &self.rank()).field("size", &self.size()).finish()
     }
 }

@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use spmd_core::{ErrorKind, Options, Result};
 use spmd_tcp::{Listener, Tcp, Topology};
 
@@ -69,7 +69,8 @@ impl Program {
             let _ = io::stdin().lines().map_while(io::Result::ok).try_for_each(|_| cue.send(()));
             process::exit(1);
         });
-        exit_with(body(&Part::parse(&part), &Cues(cues)))
+        report(body(&Part::parse(&part), &Cues(cues)));
+        process::exit(0)
     }
 
     pub(crate) fn job(&self) -> Job<'_> {
@@ -278,15 +279,20 @@ impl Drop for Job<'_> {
     }
 }
 
-/// Reports a rank's outcome, and exits without dropping anything.
-pub(crate) fn exit_with(outcome: Result<()>) -> ! {
+/// Reports a rank's outcome, and ends the process with its world as it is. `exit` would close that.
+pub(crate) fn die_with(outcome: Result<()>) -> ! {
+    report(outcome);
+    kill_process(getpid(), Signal::KILL).unwrap();
+    unreachable!("the process has killed itself")
+}
+
+fn report(outcome: Result<()>) {
     match outcome {
         Ok(()) => say("outcome: success"),
         Err(error) => {
             say(format_args!("outcome: {:?} {:?} {error}", error.kind(), error.culprit()))
         }
     }
-    process::exit(0)
 }
 
 pub(crate) fn say(text: impl Display) {

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::WATCHDOG;
 
-pub(crate) const VERSION: u32 = spmd_core::transport::WIRE_VERSION << 16 | 2;
+pub(crate) const VERSION: u32 = spmd_core::transport::WIRE_VERSION << 16 | 4;
 pub(crate) const NONCE: [u8; 16] = [7; 16];
 
 /// The tags of the messages of joining.
@@ -125,15 +125,15 @@ pub(crate) fn hello(version: u32, big_endian: bool, has_secret: bool) -> Vec<u8>
 
 /// Asks rank 0 of a job with no name for a place.
 pub(crate) fn request(secret: &[u8], their_nonce: &[u8], rank: Option<u32>) -> Vec<u8> {
-    let numbers = [rank.unwrap_or(u32::MAX), u32::MAX, 0].map(u32::to_le_bytes);
+    let numbers = [rank.unwrap_or(u32::MAX), u32::MAX, 0, 0, 0].map(u32::to_le_bytes);
     let claim = [&Sha256::digest(b"")[..], numbers.as_flattened()].concat();
     [&[REQUEST][..], &claim, &proof(secret, b"dial", [&NONCE, their_nonce], &claim)].concat()
 }
 
-/// With no liveness. A mesh is strict.
+/// To the first world of a job, with no liveness. A mesh is strict.
 pub(crate) fn welcome(rank: u32, size: u32, mesh: bool) -> Vec<u8> {
-    let (numbers, flags) = ([rank, size, 0, 0].map(u32::to_le_bytes), [mesh, mesh, false]);
-    [&[WELCOME][..], numbers.as_flattened(), &flags.map(u8::from), &NONCE].concat()
+    let (numbers, flags) = ([rank, size, 0, 0].map(u32::to_le_bytes), [mesh, mesh, false, true]);
+    [&[WELCOME][..], numbers.as_flattened(), &flags.map(u8::from), &NONCE, &[1, 0, 0, 0]].concat()
 }
 
 pub(crate) fn record(kind: u8, source: u16, dest: u16, bytes: &[u8]) -> Vec<u8> {

@@ -103,16 +103,21 @@ pub(crate) fn each<const N: usize>(
     watched(move || drop(side_by_side(setups, |setup| test(config(setup)))));
 }
 
+/// The defaults, but without the user's secret file, which a test must leave alone.
+pub(crate) fn open() -> Config {
+    Config::default().allow_unauthenticated(true)
+}
+
 pub(crate) fn config(setup: impl Into<Setup>) -> Config {
     match setup.into() {
-        Plain(topology) => Config::default().topology(topology),
+        Plain(topology) => open().topology(topology),
         Tls(topology) => config(topology).secret(SECRET).tls(true),
-        Shared => Config::default().shared_memory(true),
+        Shared => open().shared_memory(true),
     }
 }
 
 pub(crate) fn with_timeout(timeout: Duration) -> Config {
-    Config::default().options(Options::default().timeout(Some(timeout)))
+    open().options(Options::default().timeout(Some(timeout)))
 }
 
 /// Starts rank 0 on a free port.

@@ -201,6 +201,7 @@ impl Epoch<'_> {
         }
         let half = world.split(world.rank() as u64 % 2, 0)?;
         assert!(self.members.iter().skip(world.rank() % 2).step_by(2).eq(half.members()));
+        let library = world.duplicate()?;
         while *step < STEPS {
             match exit {
                 Some((at, Exit::Close)) if at == *step => return Ok(End::Exited),
@@ -209,14 +210,18 @@ impl Epoch<'_> {
                     assert!(world.recover().is_err());
                     return Ok(End::Exited);
                 }
-                _ => self.step(world, &half, *step)?,
+                _ => {
+                    let sum = library.start().all_reduce_scalar(self.number << 32 | *step, Sum);
+                    self.step(world, &half, *step)?;
+                    assert_eq!(sum.wait()?, (self.number << 32 | *step) * world.size() as u64);
+                }
             }
             *step += 1;
         }
         world.barrier().map(|()| End::Finished)
     }
 
-    fn step(&self, world: &mut World<Sim>, half: &Group, step: u64) -> Result<()> {
+    fn step(&self, world: &World<Sim>, half: &Group, step: u64) -> Result<()> {
         let rng = &mut Rng::with_seed(self.seed ^ step << 56);
         let (rank, size, len) = (world.rank(), world.size(), pick(rng, &LENGTHS));
         let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);

@@ -4,7 +4,9 @@
 mod blame;
 mod conformance;
 mod deadlines;
+mod exchange;
 mod flaw;
+mod lasting;
 mod losses;
 mod profile;
 mod program;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spmd_core::op::Sum;
-use spmd_core::{Options, Profile, Result, World};
+use spmd_core::{Options, Profile, RequestSet, Result, World};
 
 use super::watchdog;
 use crate::{Sim, Simulation};
@@ -56,7 +56,7 @@ fn blame_follows_messages_and_groups() {
         let rank = world.rank() as u64;
         let groups = [world.split(rank / 3, 0)?, world.split(rank % 3, 0)?];
         late(world, LATE, 100)?;
-        groups.iter().try_for_each(|group| world.within(group, World::barrier))
+        groups.iter().try_for_each(|group| world.within(group, |group| group.barrier()))
     };
     for_each_profile(rows_then_columns, blames_late);
 }
@@ -81,6 +81,21 @@ fn requests_blame_the_late_rank_at_the_line_that_started_them() {
         };
         assert!(has("recv", " 3 B") && has("send", " 3 B"), "{table}");
         assert!(rank == LATE || has("wait for all_reduce", "rank 3 (100%)"), "{table}");
+    });
+}
+
+#[test]
+fn lasting_requests_on_another_handle_blame_the_late_rank_too() {
+    let requests = |world: &mut World<Sim>| {
+        let library = world.subworld(&world.split(0, -(world.rank() as i64))?)?;
+        late(world, LATE, 100)?;
+        let ops = library.start();
+        let sums = [ops.all_reduce_scalar(1, Sum), ops.all_reduce_scalar(2, Sum)];
+        RequestSet::from_iter(sums).try_for_each(|(_, sum)| sum.map(drop))
+    };
+    for_each_profile(requests, |rank, profile| {
+        blames_late(rank, profile);
+        assert!(rank == LATE || profile.to_string().contains("wait for all_reduce"), "{profile}");
     });
 }
 

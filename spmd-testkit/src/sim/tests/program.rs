@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytemuck::Pod;
 use fastrand::Rng;
 use spmd_core::Options;
 
@@ -18,7 +19,8 @@ pub(super) struct Program {
     /// Whether the ranks have the same options and are launched together, so that none greets.
     pub(super) uniform: bool,
     pub(super) steps: Vec<Step>,
-    /// For the whole world and then for each split: every rank's group, in the group's order.
+    /// For the whole world and then for each split or duplicate: every rank's group, in the
+    /// group's order.
     pub(super) scopes: Vec<Vec<Vec<usize>>>,
 }
 
@@ -82,6 +84,7 @@ pub(super) enum Kind {
     BroadcastVec,
     GatherParts,
     Split,
+    Duplicate,
     /// `send_recv` round a ring.
     Shift,
     /// Messages between random pairs, in one order.
@@ -91,8 +94,11 @@ pub(super) enum Kind {
     /// All send to the root, which takes them as they come.
     Funnel,
     /// Requests between random pairs, and collectives among them, which each rank starts and waits
-    /// for in an order of its own.
+    /// for in an order of its own. A blocking collective comes before the waits.
     Tangle,
+    /// Requests in all the groups so far, which each rank starts in an order of its own, and waits
+    /// for some steps later.
+    Lasting,
 }
 
 impl Kind {
@@ -126,6 +132,10 @@ impl Kind {
     pub(super) fn is_unanimous(self) -> bool {
         self as u8 <= Self::AllGatherValue as u8
     }
+
+    pub(super) fn makes_scope(self) -> bool {
+        matches!(self, Self::Split | Self::Duplicate)
+    }
 }
 
 impl Program {
@@ -138,9 +148,11 @@ impl Program {
         }
         let scopes = vec![vec![(0..size).collect(); size]];
         let mut program = Self { limits, uniform, steps: Vec::new(), scopes };
-        for _ in 0..rng.u8(1..10) {
-            let kind = match rng.u8(..10) {
+        for _ in 0..rng.u8(1..13) {
+            let kind = match rng.u8(..13) {
                 0 | 1 => Kind::Split,
+                10 => Kind::Duplicate,
+                11 | 12 => Kind::Lasting,
                 2..6 => {
                     pick(rng, &[Kind::Shift, Kind::Pairs, Kind::Burst, Kind::Funnel, Kind::Tangle])
                 }
@@ -149,7 +161,7 @@ impl Program {
             let mut step = program.step(rng, kind, program.scopes.len());
             let time = slowest / (1 << rng.u32(..6));
             step.slow = (rng.u8(..4) == 0).then(|| (below(rng, size), time));
-            if kind == Kind::Split {
+            if kind.makes_scope() {
                 program
                     .scopes
                     .push((0..size).map(|rank| program.group_after(&step, rank)).collect());
@@ -175,7 +187,7 @@ impl Program {
             len: (threshold / unit + below(rng, 4)).saturating_sub(1),
             root: below(rng, self.size()),
             builtin: rng.u8(..3) == 0,
-            clogged: kind != Kind::Burst && rng.u8(..4) == 0,
+            clogged: !matches!(kind, Kind::Burst | Kind::Lasting) && rng.u8(..4) == 0,
             slow: None,
             salt: rng.u64(..),
         }
@@ -187,11 +199,14 @@ impl Program {
 
     /// How many scopes there are before that step.
     pub(super) fn scopes_at(&self, step: usize) -> usize {
-        1 + self.steps[..step].iter().filter(|step| step.kind == Kind::Split).count()
+        1 + self.steps[..step].iter().filter(|step| step.kind.makes_scope()).count()
     }
 
     fn group_after(&self, split: &Step, rank: usize) -> Vec<usize> {
         let mut members = self.scopes[split.scope][rank].clone();
+        if split.kind == Kind::Duplicate {
+            return members;
+        }
         members.retain(|&other| split.color_and_key(other).0 == split.color_and_key(rank).0);
         members.sort_by_key(|&member| split.color_and_key(member).1);
         members
@@ -204,9 +219,16 @@ impl Step {
         Rng::with_seed(self.salt ^ (a as u64) << 40 ^ (b as u64) << 20).fork()
     }
 
-    /// Whether that rank of the group makes its call as a request, where there is such a form.
-    pub(super) fn is_request(&self, rank: usize) -> bool {
-        self.rng(rank, 99).u8(..3) == 0
+    pub(super) fn data<E: Pod>(&self, from: usize, to: usize, len: usize) -> Vec<E> {
+        let mut data = vec![E::zeroed(); len];
+        self.rng(from, to).fill(bytemuck::cast_slice_mut(&mut data));
+        data
+    }
+
+    /// Whether that rank of the whole world makes its call as a request, where there is such a form.
+    /// No two ranks take the two forms by turns, which would be a mismatch.
+    pub(super) fn is_request(&self, world_rank: usize) -> bool {
+        world_rank % 3 < pick(&mut self.rng(0, 99), &[0, 0, 1, 1, 2, 3])
     }
 
     pub(super) fn color_and_key(&self, rank: usize) -> (u64, i64) {

@@ -4,9 +4,12 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use parking_lot::Mutex;
-use spmd_core::{BoxError, Error, ErrorKind, Group, LaunchError, Options, Result, World, launch};
+use spmd_core::{
+    BoxError, Error, ErrorKind, Group, LaunchError, Options, RequestSet, Result, World, launch,
+};
 
 use super::flaw::{Flaw, FlawKind};
+use super::lasting::Batch;
 use super::program::{Kind, Program, Step};
 use super::steps;
 use crate::sim::schedule::Scheduler;
@@ -40,8 +43,10 @@ struct Rank<'a> {
     run: &'a Run,
     scheduler: &'a Scheduler,
     rank: usize,
-    /// By scope, without the whole world.
-    groups: Vec<Group>,
+    world: &'a World<Sim>,
+    /// By scope, without the whole world. A duplicate has no group.
+    handles: Vec<(World<Sim>, Option<Group>)>,
+    batches: Vec<Batch>,
     ending: Ending,
 }
 
@@ -53,8 +58,9 @@ impl Run {
         let body = |world: &mut World<Sim>| -> Result<(), BoxError> {
             let (rank, ending) = (world.rank(), Ending::default());
             scheduler.begin(rank);
-            let mut this = Rank { run: self, scheduler: &scheduler, rank, groups: vec![], ending };
-            let result = this.body(world);
+            let (scheduler, handles, batches) = (&*scheduler, Vec::new(), Vec::new());
+            let mut this = Rank { run: self, scheduler, rank, world, handles, batches, ending };
+            let result = this.body();
             let error = result.as_ref().err().and_then(|error| error.downcast_ref::<Error>());
             let error = error.map(|error| (error.kind(), error.culprit(), error.to_string()));
             endings.lock()[rank] = Ending { ended: scheduler.elapsed(), error, ..this.ending };
@@ -83,8 +89,8 @@ impl Run {
 }
 
 impl Rank<'_> {
-    fn body(&mut self, world: &mut World<Sim>) -> Result<(), BoxError> {
-        let Run { program, flaw, .. } = self.run;
+    fn body(&mut self) -> Result<(), BoxError> {
+        let (Run { program, flaw, .. }, world) = (self.run, self.world);
         for index in 0..=program.steps.len() {
             let mut step = program.steps.get(index);
             if let Some(flaw) = flaw.as_ref().filter(|flaw| flaw.step == index) {
@@ -98,19 +104,23 @@ impl Rank<'_> {
                     FlawKind::ReturnsEarly => return Ok(()),
                     FlawKind::Absent(_) => self.compute(Duration::from_secs(3600)),
                     FlawKind::Differs(other) => step = Some(other),
-                    _ => {
-                        self.within(world, flaw.scope, |this, world| this.get_stuck(world, flaw))?
-                    }
+                    _ => self.get_stuck(self.handle(flaw.scope), flaw)?,
                 }
             }
             if let Some(step) = step {
                 if let Some((_, time)) = step.slow.filter(|&(slow, _)| slow == self.rank) {
                     self.compute(time);
                 }
-                if !self.within(world, step.scope, |this, world| this.take(world, step, index))? {
+                if !self.take(step, index)? {
                     self.ending.wrong_steps.push(index);
                 }
                 self.ending.finished_steps += 1;
+                for batch in self.batches.extract_if(.., |batch| batch.due == index) {
+                    let started = batch.step;
+                    if !batch.finish()? {
+                        self.ending.wrong_steps.push(started);
+                    }
+                }
             }
         }
         // A rank that has finished would not hear of the flaw.
@@ -121,7 +131,33 @@ impl Rank<'_> {
         Ok(())
     }
 
-    fn take(&mut self, world: &mut World<Sim>, step: &Step, index: usize) -> Result<bool> {
+    /// Returns whether every answer was right.
+    fn take(&mut self, step: &Step, index: usize) -> Result<bool> {
+        if step.kind == Kind::Lasting {
+            let handles = Vec::from_iter((0..=self.handles.len()).map(|scope| self.handle(scope)));
+            let batch = Batch::start(&self.run.program, index, index as u32 * TAGS, &handles)?;
+            self.batches.push(batch);
+            return Ok(true);
+        }
+        let mut made = None;
+        let mut take = |world: &World<Sim>| self.take_on(world, step, index, &mut made);
+        let group = step.scope.checked_sub(1).and_then(|scope| self.handles[scope].1.as_ref());
+        // All handles on one group are alike, so ranks need not use the same kind.
+        let right = match group.filter(|_| step.rng(self.rank, 98).bool()) {
+            Some(group) => self.world.within(group, |world| take(world))?,
+            None => take(self.handle(step.scope))?,
+        };
+        self.handles.extend(made);
+        Ok(right)
+    }
+
+    fn take_on(
+        &self,
+        world: &World<Sim>,
+        step: &Step,
+        index: usize,
+        made: &mut Option<(World<Sim>, Option<Group>)>,
+    ) -> Result<bool> {
         let program = &self.run.program;
         let members = &program.scopes[step.scope][self.rank];
         let limits: Vec<_> = members.iter().map(|&member| program.limits[member]).collect();
@@ -133,9 +169,11 @@ impl Rank<'_> {
         let mut right = members.get(rank) == Some(&self.rank) && members.len() == size;
         if step.kind == Kind::Split {
             let (color, key) = step.color_and_key(self.rank);
-            self.groups.push(world.split(color, key)?);
-            let serial = &program.scopes[self.groups.len()][self.rank];
-            right &= self.groups.last().is_some_and(|group| group.members() == serial);
+            let group = world.split(color, key)?;
+            right &= group.members() == program.scopes[self.handles.len() + 1][self.rank];
+            *made = Some((world.subworld(&group)?, Some(group)));
+        } else if step.kind == Kind::Duplicate {
+            *made = Some((world.duplicate()?, None));
         } else {
             match steps::take(world, step, tag, &limits) {
                 // That does not fail the world, so the rank goes on to a call that does.
@@ -152,7 +190,7 @@ impl Rank<'_> {
     }
 
     /// Ends only with the world's failure.
-    fn get_stuck(&self, world: &mut World<Sim>, flaw: &Flaw) -> Result<()> {
+    fn get_stuck(&self, world: &World<Sim>, flaw: &Flaw) -> Result<()> {
         let place = flaw.ranks.iter().position(|&rank| rank == self.rank).unwrap();
         let next = flaw.ranks[(place + 1) % flaw.ranks.len()];
         let members = &self.run.program.scopes[flaw.scope][self.rank];
@@ -162,6 +200,10 @@ impl Rank<'_> {
                 ops.recv::<u8>(next, UNSENT);
                 Ok(())
             }),
+            (FlawKind::WaitsInRing, 1) if flaw.step.is_multiple_of(3) => {
+                let mut set = RequestSet::from_iter([world.start().recv::<u8>(next, UNSENT)]);
+                set.try_for_each(|(_, message)| message.map(drop))
+            }
             (FlawKind::WaitsInRing, 0) | (FlawKind::Floods, 1) => {
                 world.recv::<u8>(next, UNSENT).map(drop)
             }
@@ -173,16 +215,8 @@ impl Rank<'_> {
         }
     }
 
-    fn within<R>(
-        &mut self,
-        world: &mut World<Sim>,
-        scope: usize,
-        work: impl FnOnce(&mut Self, &mut World<Sim>) -> Result<R>,
-    ) -> Result<R> {
-        match scope.checked_sub(1).map(|index| self.groups[index].clone()) {
-            Some(group) => world.within(&group, |world| work(self, world)),
-            None => work(self, world),
-        }
+    fn handle(&self, scope: usize) -> &World<Sim> {
+        scope.checked_sub(1).map_or(self.world, |index| &self.handles[index].0)
     }
 
     fn compute(&mut self, time: Duration) {

@@ -43,7 +43,7 @@ fn killed_and_frozen_ranks_and_cut_links_are_lost() {
                 (plain.clone().kill(2, MS), [2, 2]),
                 (plain.clone().kill(0, Duration::ZERO), [0, 0]),
                 (plain.clone().freeze(3, MS), [3, 3]),
-                (plain.clone().cut(1, 2, MS), [1, 2]),
+                (plain.clone().cut(1, 3, MS), [1, 3]),
             ] {
                 let error = faulty.run(barriers).unwrap_err();
                 assert_eq!(kinds(&error), [ErrorKind::Lost; 4], "{error}");

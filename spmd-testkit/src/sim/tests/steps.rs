@@ -8,14 +8,9 @@ use spmd_core::{ErrorKind, Parts, Result, World};
 use super::program::{Element, Kind, Limits, Step, below};
 use crate::Sim;
 
-/// Any step but a split. `limits` are those of the group's ranks, and `tag` is this step's alone.
-/// Returns whether every answer was right.
-pub(super) fn take(
-    world: &mut World<Sim>,
-    step: &Step,
-    tag: u32,
-    limits: &[Limits],
-) -> Result<bool> {
+/// Any step that leaves nothing behind. `limits` are those of the group's ranks, and `tag` is this
+/// step's alone. Returns whether every answer was right.
+pub(super) fn take(world: &World<Sim>, step: &Step, tag: u32, limits: &[Limits]) -> Result<bool> {
     let at = Place { step, tag, limits, rank: world.rank(), size: world.size() };
     match step.element {
         Element::U32 => at.take::<u32>(world),
@@ -33,7 +28,7 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    fn take<E: Pod + Ord + Send + Sync>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn take<E: Pod + Ord + Send + Sync>(&self, world: &World<Sim>) -> Result<bool> {
         match self.step.kind {
             Kind::Shift => self.shift::<E>(world),
             Kind::Pairs => self.pairs::<E>(world),
@@ -55,7 +50,7 @@ impl Place<'_> {
 
     fn reduction<E: Pod + Eq + Send>(
         &self,
-        world: &mut World<Sim>,
+        world: &World<Sim>,
         op: impl Op<E> + Send,
         serial: fn(E, E) -> E,
     ) -> Result<bool> {
@@ -65,7 +60,7 @@ impl Place<'_> {
         let input = |rank| self.data::<E>(rank, 0, len);
         let over = |ranks: usize| tree(0, ranks, &input, serial);
         let (mut buffer, root, first) = (input(rank), self.root(), self.data(0, 1, 1)[0]);
-        let (share, by_request) = (world.share(len), self.step.is_request(rank));
+        let (share, by_request) = (world.share(len), self.step.is_request(world.world_rank()));
         Ok(match self.step.kind {
             Kind::AllReduce if by_request => {
                 world.overlap(|ops| ops.all_reduce(buffer, op).wait())? == over(size)
@@ -102,14 +97,14 @@ impl Place<'_> {
         })
     }
 
-    fn movement<E: Pod + Eq + Send>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn movement<E: Pod + Eq + Send>(&self, world: &World<Sim>) -> Result<bool> {
         let (rank, ranks, root, len) = (self.rank, 0..self.size, self.root(), self.step.len);
         let parts_for = |to| ranks.clone().map(|from| self.part::<E>(from, to)).collect::<Vec<_>>();
         let parts_of = |from| ranks.clone().map(|to| self.part::<E>(from, to)).collect::<Vec<_>>();
         let blocks_for = |to| ranks.clone().flat_map(move |from| self.data::<E>(from, to, len));
         let values = || ranks.clone().map(|from| self.value(from)).collect::<Vec<_>>();
         let output = || vec![E::zeroed(); len * self.size];
-        let by_request = self.step.is_request(rank);
+        let by_request = self.step.is_request(world.world_rank());
         let mut flat = Parts::default();
         // A buffer that has held as much before takes the parts in place.
         let mut twice = |call: &mut dyn FnMut(&mut Parts<E>) -> Result<()>,
@@ -119,9 +114,7 @@ impl Place<'_> {
             })
         };
         Ok(match self.step.kind {
-            Kind::Barrier if by_request => {
-                world.overlap(|ops| ops.barrier().wait()).map(|()| true)?
-            }
+            Kind::Barrier if by_request => world.start().barrier().wait().map(|()| true)?,
             Kind::Broadcast if by_request => {
                 world.overlap(|ops| ops.broadcast(root, self.data::<E>(rank, 0, len)).wait())?
                     == self.data(root, 0, len)
@@ -198,7 +191,7 @@ impl Place<'_> {
         })
     }
 
-    fn shift<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn shift<E: Pod + Eq>(&self, world: &World<Sim>) -> Result<bool> {
         let Self { rank, size, tag, .. } = *self;
         let (dest, source) = ((rank + self.root()) % size, (rank + size - self.root()) % size);
         let mut buffer = vec![E::zeroed(); self.step.len];
@@ -206,7 +199,7 @@ impl Place<'_> {
         Ok(buffer[..len] == self.part(source, rank))
     }
 
-    fn pairs<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn pairs<E: Pod + Eq>(&self, world: &World<Sim>) -> Result<bool> {
         let (mut rng, tag, mut right) = (self.step.rng(0, 0), self.tag, true);
         for index in 0..2 * self.size {
             let (from, to, way) =
@@ -227,7 +220,7 @@ impl Place<'_> {
 
     fn receive<E: Pod + Eq>(
         &self,
-        world: &mut World<Sim>,
+        world: &World<Sim>,
         from: usize,
         way: u8,
         message: &[E],
@@ -260,7 +253,7 @@ impl Place<'_> {
         Ok(before && buffer[..len] == *message)
     }
 
-    fn burst<E: Pod + Eq>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn burst<E: Pod + Eq>(&self, world: &World<Sim>) -> Result<bool> {
         let messages = |from: usize, to: usize| {
             let count = self.limits[to].messages.min(3);
             let len = self.step.len.min(self.limits[to].bytes / count / size_of::<E>());
@@ -279,7 +272,7 @@ impl Place<'_> {
         Ok(right)
     }
 
-    fn funnel<E: Pod + Eq + Send>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn funnel<E: Pod + Eq + Send>(&self, world: &World<Sim>) -> Result<bool> {
         let (root, each) = (self.root(), 1 + self.step.salt as usize % 4);
         if self.rank != root {
             (0..each).try_for_each(|index| {
@@ -289,7 +282,7 @@ impl Place<'_> {
         }
         let (mut taken, mut right) = (vec![0; self.size], true);
         for _ in 0..each * (self.size - 1) {
-            let (from, message) = match self.step.is_request(root) {
+            let (from, message) = match self.step.is_request(world.world_rank()) {
                 true => world.overlap(|ops| ops.recv_any::<E>(self.tag).wait())?,
                 false => world.recv_any::<E>(self.tag)?,
             };
@@ -299,7 +292,7 @@ impl Place<'_> {
         Ok(right)
     }
 
-    fn tangle<E: Pod + Ord + Send + Sync>(&self, world: &mut World<Sim>) -> Result<bool> {
+    fn tangle<E: Pod + Ord + Send + Sync>(&self, world: &World<Sim>) -> Result<bool> {
         let Self { rank, size, .. } = *self;
         let (mut shared, mut own) = (self.step.rng(0, 0), self.step.rng(rank, 1));
         let mut draw = |index| {
@@ -335,7 +328,7 @@ impl Place<'_> {
                 }
             }
             sums.extend((sums.len()..2).map(|_| ops.all_reduce(input(rank), mix)));
-            let mut right = true;
+            let mut right = world.all_gather(&[rank])?.concat().into_iter().eq(0..size);
             while !recvs.is_empty() {
                 let index = below(&mut own, recvs.len());
                 let (index, (message, _)) = match own.bool() || recvs[index].is_done() {
@@ -355,9 +348,7 @@ impl Place<'_> {
     }
 
     fn data<E: Pod>(&self, from: usize, to: usize, len: usize) -> Vec<E> {
-        let mut data = vec![E::zeroed(); len];
-        self.step.rng(from, to).fill(bytemuck::cast_slice_mut(&mut data));
-        data
+        self.step.data(from, to, len)
     }
 
     /// Of a length that differs from pair to pair.
@@ -372,7 +363,7 @@ impl Place<'_> {
 }
 
 /// The reduction tree, as the documentation of `op` states it.
-fn tree<E: Copy>(
+pub(super) fn tree<E: Copy>(
     lo: usize,
     hi: usize,
     input: &dyn Fn(usize) -> Vec<E>,
@@ -387,7 +378,7 @@ fn tree<E: Copy>(
 }
 
 /// Neither commutes nor associates, so any other order shows.
-fn mix<E: Pod>(mut a: E, b: E) -> E {
+pub(super) fn mix<E: Pod>(mut a: E, b: E) -> E {
     for (a, b) in bytemuck::bytes_of_mut(&mut a).iter_mut().zip(bytemuck::bytes_of(&b)) {
         *a = a.wrapping_mul(3).wrapping_add(b.rotate_left(3));
     }

@@ -18,20 +18,19 @@ pub(super) struct RootAddress {
     pub(super) job: String,
     /// Where the address came from, for messages.
     pub(super) source: &'static str,
+    /// Whether rank 0 listens on every interface, and not only on the address of its host.
+    pub(super) everywhere: bool,
 }
 
 impl RootAddress {
     pub(super) fn exactly(address: Address, job: String, source: &'static str) -> Self {
-        Self { hosts: vec![address.host], ports: vec![address.port], job, source }
-    }
-
-    pub(super) fn is_loopback(&self) -> bool {
-        self.hosts.iter().all(|host| is_loopback(host))
+        let everywhere = interface(&address.host).is_none();
+        Self { hosts: vec![address.host], ports: vec![address.port], job, source, everywhere }
     }
 
     /// Opens rank 0's port. If none can be opened, the error is that of the first.
     pub(super) fn bind(&self) -> Result<Listener> {
-        let interface = interface(&self.hosts[0]).filter(|_| self.hosts.len() == 1);
+        let interface = interface(&self.hosts[0]).filter(|_| !self.everywhere);
         let bind = |port: u16| match interface {
             Some(ip) => Listener::bind((ip, port)),
             // An IPv6 socket takes IPv4 too, but some hosts have no IPv6.

@@ -51,7 +51,7 @@ pub(super) fn join(root: &RootAddress, config: &Config, timeout: Option<Duration
         let next_host = Cell::new(hosts.start);
         let dialler = Dialler { search: Arc::downgrade(&search), index, hosts, next_host, port };
         let (config, sender) = (config.clone(), sender.clone());
-        let thread = thread::Builder::new().spawn(move || dialler.run(&config, &sender))?;
+        let thread = spmd_host::spawn("spmd dial".into(), move || dialler.run(&config, &sender))?;
         if index == 0 {
             early = outcomes.recv_timeout(HEAD_START).ok();
             if let Some((_, outcome)) = early.take_if(|(_, outcome)| !is_refusal(outcome)) {
@@ -201,7 +201,8 @@ mod tests {
         let dialler =
             Dialler { search: Weak::new(), index: 0, hosts: 0..1, next_host: 0.into(), port: 1 };
         let options = spmd_core::Options::default().timeout(Some(Duration::from_secs(30)));
-        let error = join_transport(&dialler, &Config::default().options(options)).unwrap_err();
+        let error =
+            join_transport(&dialler, &Config::default().secret("s").options(options)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Pmi<S> {
 }
 
 impl<S: Read + Write> Pmi<S> {
-    /// Opens the session. Until [`Self::share`] has closed it, the launcher takes an exit of this
+    /// Opens the session. Until [`Self::finish`] has closed it, the launcher takes an exit of this
     /// process for a crash, and ends the job.
     pub(super) fn start(stream: S) -> io::Result<Self> {
         let mut pmi = Self { stream: BufReader::new(stream), store: String::new() };
@@ -29,16 +29,23 @@ impl<S: Read + Write> Pmi<S> {
         &self.store
     }
 
-    /// Gives every rank the word that one of them offers, and ends the session.
-    pub(super) fn share(mut self, offer: Option<&str>) -> io::Result<String> {
+    /// Gives every rank the word that one of them offers.
+    pub(super) fn share(&mut self, offer: Option<&str>) -> io::Result<String> {
         let entry = format!("kvsname={} key={KEY}", self.store);
         if let Some(word) = offer {
             self.ask(&format!("put {entry} value={word}"), "put_result")?;
         }
         self.ask("barrier_in", "barrier_out")?;
-        let word = field(&self.ask(&format!("get {entry}"), "get_result")?, "value")?.to_owned();
-        self.ask("finalize", "finalize_ack")?;
-        Ok(word)
+        Ok(field(&self.ask(&format!("get {entry}"), "get_result")?, "value")?.to_owned())
+    }
+
+    /// Ends the session, after which the launcher closes the socket.
+    pub(super) fn finish(&mut self) -> io::Result<()> {
+        self.ask("finalize", "finalize_ack").map(drop)
+    }
+
+    pub(super) fn stream(&self) -> &S {
+        self.stream.get_ref()
     }
 
     fn ask(&mut self, request: &str, answer: &str) -> io::Result<String> {
@@ -94,9 +101,10 @@ mod tests {
             cmd=put_result rc=0 msg=success\ncmd=barrier_out\n\
             value=a=b cmd=get_result rc=0\ncmd=finalize_ack\n";
         let mut script = Script { replies: replies.as_bytes(), heard: Vec::new() };
-        let pmi = Pmi::start(&mut script).unwrap();
+        let mut pmi = Pmi::start(&mut script).unwrap();
         assert_eq!(pmi.job(), "kvs_7");
         assert_eq!(pmi.share(Some("a=b")).unwrap(), "a=b");
+        pmi.finish().unwrap();
         let requests = "cmd=init pmi_version=1 pmi_subversion=1\ncmd=get_my_kvsname\n\
             cmd=put kvsname=kvs_7 key=spmd-rank-0 value=a=b\ncmd=barrier_in\n\
             cmd=get kvsname=kvs_7 key=spmd-rank-0\ncmd=finalize\n";

@@ -2,6 +2,7 @@
 
 mod client;
 mod inherited;
+mod parting;
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -32,7 +33,7 @@ pub(super) fn root_address(
         return Ok((root.clone(), None));
     }
     // The session opens first, so that if rank 0 fails below, the launcher ends the other ranks.
-    let pmi = start(env, timeout).map_err(failed)?;
+    let mut pmi = start(env, timeout).map_err(failed)?;
     let job = pmi.job().to_owned();
 
     let (mut listener, mut offer) = (None, None);
@@ -44,6 +45,7 @@ pub(super) fn root_address(
         offer = Some(format!("{host}:{}", bound.local_addr().port()));
     }
     let word = pmi.share(offer.as_deref()).map_err(failed)?;
+    parting::at_exit(pmi).map_err(failed)?;
     let address = word
         .rsplit_once(':')
         .and_then(|(host, port)| Some(Address { host: host.to_owned(), port: port.parse().ok()? }));
@@ -62,6 +64,8 @@ fn start(env: &Env, timeout: Option<Duration>) -> io::Result<Pmi<UnixStream>> {
 /// ranks, unless it means loopback, as in `mpiexec -hosts localhost,other`.
 fn own_name(launcher: Launcher, env: &Env) -> Result<String> {
     let variables: &[_] = match launcher {
+        // Flux passes on the variables of the host from which the job was submitted.
+        _ if launcher.is_flux(env) => &[],
         // MPICH's variables can only be left over from an `mpiexec` further out.
         Launcher::SrunPmi => &["SLURMD_NODENAME"],
         _ => &["PMI_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "SLURMD_NODENAME"],
