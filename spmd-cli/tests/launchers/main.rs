@@ -55,10 +55,21 @@ mod spmd_run {
     #[test]
     #[ignore = "needs cargo and the examples: run .ci/launchers"]
     fn is_a_cargo_runner() {
+        // A program that turns into the example, which cargo then need not build under the watchdog.
+        const MAIN: &str = r#"fn main() {
+            use std::{env::args, os::unix::process::CommandExt, process::Command};
+            panic!("{}", Command::new(env!("CG")).args(args().skip(1)).exec());
+        }"#;
+        const MANIFEST: &str = "package = { name = 'cg', edition = '2024' }
+            bin = [{ name = 'cg', path = 'main.rs' }]
+            [workspace]";
+        let project = tempfile::tempdir().unwrap();
+        std::fs::write(project.path().join("main.rs"), MAIN).unwrap();
+        std::fs::write(project.path().join("Cargo.toml"), MANIFEST).unwrap();
         let runner = format!("target.'cfg(all())'.runner=['{}', 'run', '-n', '3']", support::SPMD);
         let mut cargo = command(env!("CARGO"));
-        cargo.args(["run", "--offline", "--example", "cg", "--config", &runner]);
-        assert_solved(finish(cargo.args(["--", "S"]).current_dir(repository())), 3);
+        cargo.args(["run", "--offline", "--target-dir=target", "--config", &runner, "--", "S"]);
+        assert_solved(finish(cargo.env("CG", provided("CG")).current_dir(&project)), 3);
     }
 }
 
