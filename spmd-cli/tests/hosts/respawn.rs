@@ -5,7 +5,8 @@ use std::path::Path;
 use crate::cluster::{Cluster, HOSTS};
 use crate::support::{Finished, Running, SPMD, finish, spmd_run};
 
-const EPOCHS: &str = "30";
+/// Enough to outlast the kills.
+const EPOCHS: &str = "90";
 
 #[test]
 #[ignore = "needs root, sshd and the example: cargo build --example train --features train"]
