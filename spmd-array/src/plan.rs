@@ -109,7 +109,8 @@ impl Plan {
         Ok(())
     }
 
-    /// For a source and a target in one array.
+    /// For a source and a target in one array. It packs long runs too: sending a halo's rows in place
+    /// gains a little between 2 processes, but loses up to a fifth with threads or more ranks.
     #[track_caller]
     pub(crate) fn copy_within<E: Pod + Send>(&self, world: &World, array: &mut [E]) -> Result<()> {
         let mut parcels = self.pack(array);
