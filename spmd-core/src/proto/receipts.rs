@@ -10,7 +10,7 @@ use super::outbox::Outbox;
 use super::peers::PerPeer;
 use super::send::Sender;
 use crate::group::Group;
-use crate::wire::{Flow, Kind};
+use crate::wire::Kind;
 
 pub(super) struct Receipts {
     /// For each peer, the latest such call and the sender's window mark after it.
@@ -39,17 +39,14 @@ impl Receipts {
         (!sender.has_taken(peer, *mark)).then_some(call)
     }
 
-    /// Pings the members of a barrier's group that may pass it without taking this rank's frames.
-    /// A peer that skips a call of that group cannot, because its barrier would then differ. One
-    /// that makes a neighbour exchange and does not name this rank can.
+    /// Pings the members of a barrier's group that are not known to have taken this rank's frames.
+    /// One that skipped the call, or made another in its place, could pass the barrier before it
+    /// saw them, and so could every other rank.
     #[inline]
     pub(super) fn ping(&mut self, group: &Group, sender: &Sender, outbox: &mut Outbox) {
-        let may_be_missed = |Call { signature, .. }: &Call| {
-            signature.group != group.id() || signature.flow() == Some(Flow::Neighbors)
-        };
         for index in (0..self.peers.len()).rev() {
             let peer = self.peers[index];
-            if self.untaken(peer, sender).is_some_and(may_be_missed) {
+            if self.untaken(peer, sender).is_some() {
                 if group.rank_of(peer).is_none() {
                     continue;
                 }

@@ -181,7 +181,9 @@ fn a_collective_may_run_ahead_of_the_greeting() {
 
 #[test]
 fn a_stray_frame_that_a_barrier_overtook_is_a_mismatch() {
+    const PONG: u8 = 17;
     let mut frames: Vec<_> = (1..4).map(|peer| (peer, hello(LIMITS))).collect();
+    frames.extend((1..4).map(|peer| (peer, Header::new(PONG).frame(&[]))));
     frames.extend([1, 2].map(|peer| (peer, collective(BARRIER, 2, 0).frame(&[]))));
     frames.push((3, collective(BROADCAST, 1, 3).frame(&[])));
     let world = start(4, Options::default(), frames);

@@ -110,3 +110,18 @@ fn no_rank_passes_a_barrier_after_a_part_that_nobody_takes() {
         assert_eq!(outcomes.unwrap(), vec![Err(ErrorKind::Mismatch); size], "seed {seed}");
     }
 }
+
+#[test]
+fn no_rank_passes_a_barrier_after_unlike_calls_in_which_nobody_has_waited() {
+    for (seed, size) in (0..100).zip([2, 3, 7].into_iter().cycle()) {
+        let outcomes = watchdog("a barrier", move || {
+            crate::simulate(seed, size, |world| {
+                // The last rank is a leaf of the others' broadcast, and the root of its own.
+                let root = if world.rank() == size - 1 { size - 1 } else { 0 };
+                let outcome = world.broadcast(root, &mut [0u8]);
+                Ok(outcome.and_then(|()| world.barrier()).map_err(|error| error.kind()))
+            })
+        });
+        assert_eq!(outcomes.unwrap(), vec![Err(ErrorKind::Mismatch); size], "seed {seed}");
+    }
+}
